@@ -1,0 +1,1 @@
+"""Seeded synthetic cohorts with planted truth."""

@@ -1,0 +1,1 @@
+"""Read cohort tables, scans and gene graphs."""

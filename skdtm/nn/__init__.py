@@ -1,0 +1,1 @@
+"""Torch modules, losses and the transformation likelihood."""

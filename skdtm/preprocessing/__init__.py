@@ -1,0 +1,1 @@
+"""Check, encode and rank the columns of a table."""

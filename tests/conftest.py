@@ -1,0 +1,17 @@
+import os
+from pathlib import Path
+
+import matplotlib
+import pytest
+
+matplotlib.use("Agg")
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """The folder of real cohorts; tests that need it skip where it is absent."""
+    default = Path(__file__).parents[2] / "shared" / "data"
+    folder = Path(os.environ.get("SKDTM_DATA", default))
+    if not folder.is_dir():
+        pytest.skip("real data not found: set SKDTM_DATA to its folder")
+    return folder
