@@ -1,0 +1,102 @@
+"""Time skdtm beside its peers: same work, same threads, same run.
+
+A speed benchmark is a script ``benchmarks/speed_*.py``::
+
+    from _harness import arguments, compare
+
+    args = arguments(__doc__)  # --small, --threads
+    compare("Bootstrap", ours, {"SciPy": peer}, target=2)
+"""
+
+import argparse
+import ctypes
+import gc
+import os
+import sys
+import threading
+import time
+from dataclasses import dataclass
+
+import numpy as np
+import psutil
+from threadpoolctl import threadpool_limits
+
+_settings = argparse.Namespace(small=False, threads=os.cpu_count())
+
+
+@dataclass
+class Measurement:
+    answer: object
+    seconds: float
+    peak_mb: float
+
+
+def arguments(description, parser=None):
+    """Parse the options that every speed benchmark takes, and those of `parser`."""
+    parser = parser or argparse.ArgumentParser()
+    parser.description = description
+    parser.add_argument("--small", action="store_true", help="run in a few seconds")
+    parser.add_argument("--threads", type=int, default=_settings.threads)
+    return parser.parse_args(namespace=_settings)
+
+
+def measure(work, repeats=1):
+    """Call `work`; give its answer, best time, and peak memory above the start."""
+    if "torch" in sys.modules:
+        sys.modules["torch"].set_num_threads(_settings.threads)
+    gc.collect()
+    if sys.platform == "linux":
+        # Otherwise memory freed by the last contestant is reused and not counted.
+        ctypes.CDLL(None).malloc_trim(0)
+    process, done = psutil.Process(), threading.Event()
+    resident = [process.memory_info().rss]
+
+    def watch():
+        while not done.wait(0.005):
+            resident.append(process.memory_info().rss)
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    times = []
+    with threadpool_limits(_settings.threads):
+        for _ in range(repeats):
+            start = time.perf_counter()
+            answer = work()
+            times.append(time.perf_counter() - start)
+    done.set()
+    watcher.join()
+    return Measurement(answer, min(times), (max(resident) - resident[0]) / 1e6)
+
+
+def close(ours, theirs):
+    np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-6)
+
+
+def compare(title, ours, peers, *, agree=close, target=None, repeats=1):
+    """Run `ours` and each of `peers` in turn, and print how they compare.
+
+    `ours` and the values of `peers` take no argument and return their answer.
+    `agree(our_answer, their_answer)` raises, or returns False, if the two differ.
+    `target` is the ratio to reach, or one per peer; a miss is printed, not raised.
+    Returns each contestant's `Measurement` by name, ours under "skdtm".
+    """
+    print(f"\n{title} ({_settings.threads} threads)", flush=True)
+    mine = measure(ours, repeats)
+    results = {"skdtm": mine}
+    print(_row("skdtm", mine), flush=True)
+    for name, peer in peers.items():
+        results[name] = theirs = measure(peer, repeats)
+        verdict = agree(mine.answer, theirs.answer)
+        if verdict is not None and not verdict:
+            raise AssertionError(f"{title}: skdtm and {name} disagree")
+        ratio = theirs.seconds / mine.seconds
+        line = f"{_row(name, theirs)}  skdtm is {ratio:.2f}x as fast"
+        wanted = target.get(name) if isinstance(target, dict) else target
+        if wanted and not _settings.small:
+            line += f" (target {wanted}x: {'met' if ratio >= wanted else 'MISSED'})"
+        print(line, flush=True)
+    return results
+
+
+def _row(name, result):
+    return f"  {name:<28}{result.seconds:10.4f} s {result.peak_mb:7.0f} MB"
