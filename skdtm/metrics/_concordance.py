@@ -1,0 +1,183 @@
+"""How well risk scores rank censored survival times."""
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+
+from skdtm._targets import check_survival
+from skdtm.exceptions import DataError
+from skdtm.metrics._kaplan_meier import censoring_weights
+from skdtm.metrics._survival_checks import check_horizons, check_predictions
+
+__all__ = ["concordance_index", "time_dependent_auc", "uno_concordance_index"]
+
+# Risks this close are tied, as in scikit-survival.
+_TIE = 1e-8
+
+
+def concordance_index(y: ArrayLike, risk: ArrayLike) -> float:
+    """Compute Harrell's C, in O(n log n) time.
+
+    Two patients are comparable if one had the event before the other's event, or
+    no later than the other's censoring. C is the share of such pairs in which the
+    earlier patient has the higher risk. Risks within 1e-8 count one half.
+
+    Parameters
+    ----------
+    y : array-like of shape (n_samples,)
+        Plain times, or a target made by :func:`skdtm.survival_target`.
+    risk : array-like of shape (n_samples,)
+        Higher for patients expected to have the event sooner.
+
+    Returns
+    -------
+    float
+        1 for a perfect ranking, 0.5 for chance.
+
+    Examples
+    --------
+    >>> from skdtm.metrics import concordance_index
+    >>> round(concordance_index([100, 200, 300], risk=[0.9, 0.1, 0.2]), 3)
+    0.667
+    """
+    time, event = check_survival(y)
+    return _concordance(time, event, risk, event.astype(np.float64))
+
+
+def uno_concordance_index(
+    y: ArrayLike,
+    risk: ArrayLike,
+    *,
+    y_train: ArrayLike | None = None,
+    tau: float | None = None,
+) -> float:
+    """Compute Uno's C, which does not drift with the amount of censoring.
+
+    Parameters
+    ----------
+    y : array-like of shape (n_samples,)
+        Plain times, or a target made by :func:`skdtm.survival_target`.
+    risk : array-like of shape (n_samples,)
+        Higher for patients expected to have the event sooner.
+    y_train : array-like, optional
+        The target from which censoring is estimated; `y` by default.
+    tau : float, optional
+        Count only events before this time. Late events carry large weights, so a
+        horizon with enough patients still followed gives a steadier figure.
+
+    Returns
+    -------
+    float
+        1 for a perfect ranking, 0.5 for chance.
+
+    References
+    ----------
+    Uno et al., Statistics in Medicine 30:1105 (2011).
+    """
+    time, event = check_survival(y)
+    counted = event if tau is None else event & (time < tau)
+    weight = np.zeros(len(time))
+    weight[counted] = censoring_weights(
+        y if y_train is None else y_train, time[counted]
+    )
+    return _concordance(time, event, risk, weight**2)
+
+
+def time_dependent_auc(
+    y: ArrayLike, risk: ArrayLike, times: ArrayLike, *, y_train: ArrayLike | None = None
+) -> pd.Series:
+    """Compute the cumulative/dynamic AUC at each horizon.
+
+    Cases had the event by the horizon, and are weighted by the inverse probability
+    of being uncensored. Controls were followed beyond it.
+
+    Parameters
+    ----------
+    y : array-like of shape (n_samples,)
+        Plain times, or a target made by :func:`skdtm.survival_target`.
+    risk : array-like of shape (n_samples,) or (n_samples, n_times)
+        Higher for patients expected to have the event sooner.
+    times : float or array-like of shape (n_times,)
+        Horizons, from the first event to before the end of follow-up.
+    y_train : array-like, optional
+        The target from which censoring is estimated; `y` by default.
+
+    Returns
+    -------
+    Series
+        The AUC, indexed by horizon.
+    """
+    time, event = check_survival(y)
+    horizons = check_horizons(times, time)
+    if horizons.min() < time[event].min():
+        raise DataError(
+            f"No event had happened by time {horizons.min():g}, so there is no AUC "
+            f"there. The first is at {time[event].min():g}."
+        )
+    shape = (len(time), len(horizons))
+    if np.ndim(risk) == 1:
+        risk = check_predictions(risk, "risk", shape[:1])
+        risk = np.broadcast_to(risk[:, None], shape)
+    risks = check_predictions(risk, "risk", shape)
+    counted = event & (time <= horizons.max())
+    weight = censoring_weights(y if y_train is None else y_train, time[counted])
+    aucs = []
+    for horizon, score in zip(horizons, risks.T, strict=True):
+        controls = np.sort(score[time > horizon])
+        below, not_above = _tie_ranks(controls, score[counted])
+        share = (below + not_above) / (2 * len(controls))
+        aucs.append(np.average(share, weights=weight * (time[counted] <= horizon)))
+    return pd.Series(aucs, index=pd.Index(horizons, name="time"), name="auc")
+
+
+def _concordance(
+    time: NDArray[np.float64],
+    event: NDArray[np.bool_],
+    risk: ArrayLike,
+    weight: NDArray[np.float64],
+) -> float:
+    score = check_predictions(risk, "risk", time.shape)
+    # With events ahead of censoring at equal times, each event is comparable with
+    # exactly the patients who follow the last event at its time.
+    order = np.lexsort((~event, time))
+    time, score, weight = time[order], score[order], weight[order]
+    events = np.flatnonzero(event[order])
+    start = events[np.searchsorted(time[events], time[events], side="right") - 1] + 1
+    pairs = weight[events] @ (len(time) - start)
+    if pairs == 0:
+        raise DataError(
+            "No two patients are comparable: the C-index needs an event that "
+            "precedes another patient's event or censoring."
+        )
+    levels, rank = np.unique(score, return_inverse=True)
+    limits = np.stack(_tie_ranks(levels, score[events]))
+    wins = _count_below(rank, start, limits).mean(axis=0)
+    return float(weight[events] @ wins / pairs)
+
+
+def _tie_ranks(ordered: NDArray, values: NDArray) -> tuple[NDArray, NDArray]:
+    """Count the entries of `ordered` below each value, without and with ties."""
+    return (
+        np.searchsorted(ordered, values - _TIE, side="left"),
+        np.searchsorted(ordered, values + _TIE, side="right"),
+    )
+
+
+def _count_below(rank: NDArray, start: NDArray, limit: NDArray) -> NDArray:
+    """Count the entries of ``rank[start:]`` below `limit`, for many queries at once.
+
+    This walks a wavelet matrix. Each bit, from the highest, splits the ranks stably
+    into zeros and ones, and each query's range follows the bit of its limit.
+    """
+    count = np.zeros_like(limit)
+    low, high = start, np.full_like(start, len(rank))
+    for bit in reversed(range(len(rank).bit_length())):
+        is_zero = (rank >> bit) & 1 == 0
+        zeros = np.concatenate([[0], is_zero.cumsum()])
+        zeros_low, zeros_high = zeros[low], zeros[high]
+        is_one = (limit >> bit) & 1 == 1
+        count += is_one * (zeros_high - zeros_low)
+        low = np.where(is_one, zeros[-1] + low - zeros_low, zeros_low)
+        high = np.where(is_one, zeros[-1] + high - zeros_high, zeros_high)
+        rank = np.concatenate([rank[is_zero], rank[~is_zero]])
+    return count
