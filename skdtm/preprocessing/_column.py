@@ -1,0 +1,179 @@
+"""Decide whether a column holds numbers or categories, and read it as such."""
+
+import os
+import re
+import warnings
+from collections import Counter
+from decimal import Decimal
+from numbers import Real
+
+import numpy as np
+import pandas as pd
+
+from skdtm.exceptions import DataError, DataWarning, listing
+from skdtm.io._cells import TRUTH, is_date, is_missing, is_number, level_key, tidy
+
+MAX_LEVELS = 1000
+
+_SCAN_FILE = re.compile(
+    r"\.(nii|hdr|img|mgz|mgh|png|jpe?g|dcm)(\.gz|\.bz2)?$", re.IGNORECASE
+)
+
+Value = float | str | None
+
+
+class Column:
+    """A column that is not plainly numeric, reduced to its distinct values.
+
+    `values[codes[i]]` is row i as a number, as tidy text, or None if missing.
+    """
+
+    def __init__(self, series: pd.Series) -> None:
+        self.series = series
+        self.declared = isinstance(series.dtype, pd.CategoricalDtype)
+        try:
+            # Sorting keeps the declared order of a categorical's levels.
+            self.codes, cells = pd.factorize(series, sort=self.declared)
+        except TypeError:  # unhashable cells, which `_value` reports
+            self.codes, cells = np.arange(len(series)), pd.Index(series)
+        self.values = [self._value(cell, code) for code, cell in enumerate(cells)]
+        self.values.append(None)  # pandas codes a missing cell as -1
+
+    def learn_levels(self, weights: np.ndarray) -> list[str] | None:
+        """Return the column's categories, or None if it holds numbers."""
+        texts = [code for code, v in enumerate(self.values) if isinstance(v, str)]
+        numbers = [code for code, v in enumerate(self.values) if isinstance(v, float)]
+        for code in texts:
+            self._refuse_path_or_date(code)
+        if not self.declared:
+            if not texts:
+                return None
+            if numbers:
+                few = np.isin(self.codes, numbers).mean() < 0.1
+                raise self._mixed(numbers[0] if few else texts[0])
+
+        totals = np.bincount(self.codes % len(self.values), weights, len(self.values))
+        spellings: dict[str, Counter[str]] = {}
+        for value, total in zip(self.values, totals, strict=True):
+            if value is not None:
+                label = _label(value)
+                spellings.setdefault(level_key(label), Counter())[label] += total
+        self._refuse_identifiers(len(spellings))
+        keys = list(spellings) if self.declared else sorted(spellings)
+        return [max(sorted(spellings[k]), key=spellings[k].__getitem__) for k in keys]
+
+    def as_numbers(self) -> np.ndarray:
+        """Return a float per row, NaN where missing."""
+        for code, value in enumerate(self.values):
+            if isinstance(value, str):
+                raise DataError(
+                    f"{self._cell(code)}, but the model was fitted on numbers there. "
+                    "Correct the cell or leave it empty."
+                )
+        return np.array(self.values, dtype=float)[self.codes]
+
+    def as_codes(self, levels: list[str]) -> np.ndarray:
+        """Return each row's position in `levels`, NaN where missing or unseen."""
+        position = {level_key(level): i for i, level in enumerate(levels)}
+        found = np.full(len(self.values), np.nan)
+        unseen = []
+        for code, value in enumerate(self.values):
+            if value is not None:
+                found[code] = position.get(level_key(_label(value)), np.nan)
+                if np.isnan(found[code]):
+                    unseen.append(code)
+        if unseen:
+            self._report_unseen(unseen, levels, any_known=not np.isnan(found).all())
+        return found[self.codes]
+
+    def _report_unseen(
+        self, unseen: list[int], levels: list[str], any_known: bool
+    ) -> None:
+        # A rare category must not break a test fold, but a column in another coding
+        # (male/female or 0/1 for M/F) must not be quietly ignored either.
+        numeric = isinstance(self.values[unseen[0]], float)
+        recoded = (numeric and not any(map(is_number, levels))) or (
+            not any_known and len(unseen) > 1 and np.isin(self.codes, unseen).sum() > 4
+        )
+        if recoded:
+            raise DataError(
+                f"{self._cell(unseen[0])}, but the model was fitted on the categories "
+                f"{listing(levels)}. Use the same coding, or fit without this column."
+            )
+        warnings.warn(
+            f"Column {self.series.name!r} holds categories that no training row had, "
+            f"which count as missing: {listing(self.values[c] for c in unseen)}.",
+            DataWarning,
+            stacklevel=2,
+        )
+
+    def _value(self, cell: object, code: int) -> Value:
+        if isinstance(cell, Real | Decimal | np.bool_):
+            return float(cell)
+        if isinstance(cell, str | os.PathLike | pd.Interval):
+            text = tidy(str(cell))
+            if is_missing(text):
+                return None
+            return float(text) if is_number(text) else TRUTH.get(text.lower(), text)
+        if isinstance(cell, complex):
+            raise DataError(f"Complex data not supported: {self._cell(code)}.")
+        if hasattr(cell, "isoformat"):  # dates, times and pandas durations
+            raise self._date(code)
+        raise TypeError(
+            f"Column {self.series.name!r} holds a {type(cell).__name__}, but each cell "
+            "of the X argument must be a string or a number. If these are scans, name "
+            "the column in `image=`."
+        )
+
+    def _refuse_path_or_date(self, code: int) -> None:
+        text = str(self.values[code])
+        if _SCAN_FILE.search(text):
+            raise DataError(
+                f"{self._cell(code)}, which is the path of a scan. Name the column in "
+                "`image=` or `mask=`, or drop it."
+            )
+        if is_date(text) and not self.declared:
+            raise self._date(code)
+
+    def _refuse_identifiers(self, n_levels: int) -> None:
+        share = n_levels / max((self.codes >= 0).sum(), 1)
+        if (
+            n_levels > MAX_LEVELS
+            or (n_levels >= 10 and share >= 0.9)
+            or (n_levels > 20 and share > 0.25 and not self.declared)
+        ):
+            first = next(c for c, v in enumerate(self.values) if v is not None)
+            raise DataError(
+                f"{self._cell(first)}, one of {n_levels} different values in "
+                f"{len(self.codes)} rows, so it looks like an ID or free text. Drop "
+                "it, name it in `group=`, or merge its values into a few categories."
+            )
+
+    def _mixed(self, code: int) -> DataError:
+        return DataError(
+            f"{self._cell(code)}, so it mixes numbers and text. Correct the cell or "
+            "leave it empty. If the values are categories, declare the column "
+            "categorical."
+        )
+
+    def _date(self, code: int) -> DataError:
+        return DataError(
+            f"{self._cell(code)}, which is a date or time. Turn it into a number, such "
+            "as days since onset, or drop the column."
+        )
+
+    def _cell(self, code: int) -> str:
+        row = int(np.argmax(self.codes == code))
+        return describe_cell(self.series, row)
+
+
+def describe_cell(series: pd.Series, row: int) -> str:
+    """Begin a message by naming the column, the row and what the cell holds."""
+    return (
+        f"Column {series.name!r} holds {str(series.iloc[row])!r} "
+        f"in row {series.index[row]}"
+    )
+
+
+def _label(value: float | str) -> str:
+    return value if isinstance(value, str) else f"{value:.15g}"
