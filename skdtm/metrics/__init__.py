@@ -1,5 +1,12 @@
 """Scores, intervals and tests: arrays in, numbers out."""
 
+from skdtm.metrics._auc import DeLongResult, auc_interval, delong_test
+from skdtm.metrics._bootstrap import Estimate, wilson_interval
+from skdtm.metrics._classification import (
+    classification_metrics,
+    expected_calibration_error,
+    ranked_probability_score,
+)
 from skdtm.metrics._concordance import (
     concordance_index,
     time_dependent_auc,
@@ -17,17 +24,27 @@ from skdtm.metrics._survival_scorers import (
     neg_integrated_brier_scorer,
     uno_concordance_scorer,
 )
+from skdtm.metrics._utility import net_benefit
 
 __all__ = [
+    "DeLongResult",
+    "Estimate",
     "EventStratifiedKFold",
+    "auc_interval",
     "brats_metrics",
     "brier_scores",
+    "classification_metrics",
     "concordance_index",
     "concordance_scorer",
+    "delong_test",
+    "expected_calibration_error",
     "integrated_brier_score",
     "kaplan_meier",
     "neg_integrated_brier_scorer",
+    "net_benefit",
+    "ranked_probability_score",
     "time_dependent_auc",
     "uno_concordance_index",
     "uno_concordance_scorer",
+    "wilson_interval",
 ]
