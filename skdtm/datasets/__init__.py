@@ -1,5 +1,6 @@
 """Seeded synthetic cohorts with planted truth."""
 
+from skdtm.datasets._glioma import make_glioma_cohort
 from skdtm.datasets._stroke import make_stroke_cohort
 
-__all__ = ["make_stroke_cohort"]
+__all__ = ["make_glioma_cohort", "make_stroke_cohort"]

@@ -41,7 +41,7 @@ def concordance_index(y: ArrayLike, risk: ArrayLike) -> float:
     0.667
     """
     time, event = check_survival(y)
-    return _concordance(time, event, risk, event.astype(np.float64))
+    return _concordance(time, event, risk, np.ones(len(time)))
 
 
 def uno_concordance_index(
@@ -130,29 +130,49 @@ def time_dependent_auc(
     return pd.Series(aucs, index=pd.Index(horizons, name="time"), name="auc")
 
 
+def resampled_concordance(y: ArrayLike, risk: ArrayLike, counts: NDArray) -> NDArray:
+    """Return Harrell's C for each row of `counts`, the copies of each patient.
+
+    The result is NaN for a resample that has no comparable pair.
+    """
+    time, event = check_survival(y, require_event=False)
+    wins, pairs = _pair_totals(time, event, risk, counts, counts)
+    return np.divide(wins, pairs, out=np.full(len(counts), np.nan), where=pairs > 0)
+
+
 def _concordance(
-    time: NDArray[np.float64],
-    event: NDArray[np.bool_],
-    risk: ArrayLike,
-    weight: NDArray[np.float64],
+    time: NDArray, event: NDArray, risk: ArrayLike, weight: NDArray
 ) -> float:
-    score = check_predictions(risk, "risk", time.shape)
-    # With events ahead of censoring at equal times, each event is comparable with
-    # exactly the patients who follow the last event at its time.
-    order = np.lexsort((~event, time))
-    time, score, weight = time[order], score[order], weight[order]
-    events = np.flatnonzero(event[order])
-    start = events[np.searchsorted(time[events], time[events], side="right") - 1] + 1
-    pairs = weight[events] @ (len(time) - start)
-    if pairs == 0:
+    wins, pairs = _pair_totals(time, event, risk, weight[None], np.ones((1, len(time))))
+    if pairs[0] == 0:
         raise DataError(
             "No two patients are comparable: the C-index needs an event that "
             "precedes another patient's event or censoring."
         )
+    return float(wins[0] / pairs[0])
+
+
+def _pair_totals(
+    time: NDArray, event: NDArray, risk: ArrayLike, earlier: NDArray, later: NDArray
+) -> tuple[NDArray, NDArray]:
+    """Sum the concordant and the comparable pairs, for each row of weights.
+
+    A pair weighs the `earlier` of its first patient times the `later` of its second.
+    """
+    score = check_predictions(risk, "risk", time.shape)
+    # With events ahead of censoring at equal times, each event is comparable with
+    # exactly the patients who follow the last event at its time.
+    order = np.lexsort((~event, time))
+    time, score, later = time[order], score[order], later[:, order]
+    events = np.flatnonzero(event[order])
+    start = events[np.searchsorted(time[events], time[events], side="right") - 1] + 1
     levels, rank = np.unique(score, return_inverse=True)
     limits = np.stack(_tie_ranks(levels, score[events]))
-    wins = _count_below(rank, start, limits).mean(axis=0)
-    return float(weight[events] @ wins / pairs)
+    wins = _sum_below(rank, later, start, limits).mean(axis=1)
+    totals = _running_sum(later)
+    pairs = totals[:, -1:] - totals[:, start]
+    earlier = earlier[:, order[events]]
+    return np.vecdot(earlier, wins), np.vecdot(earlier, pairs)
 
 
 def _tie_ranks(ordered: NDArray, values: NDArray) -> tuple[NDArray, NDArray]:
@@ -163,21 +183,28 @@ def _tie_ranks(ordered: NDArray, values: NDArray) -> tuple[NDArray, NDArray]:
     )
 
 
-def _count_below(rank: NDArray, start: NDArray, limit: NDArray) -> NDArray:
-    """Count the entries of ``rank[start:]`` below `limit`, for many queries at once.
+def _sum_below(
+    rank: NDArray, weight: NDArray, start: NDArray, limit: NDArray
+) -> NDArray:
+    """Sum the weights from `start` on whose rank is below `limit`, for many queries.
 
     This walks a wavelet matrix. Each bit, from the highest, splits the ranks stably
     into zeros and ones, and each query's range follows the bit of its limit.
     """
-    count = np.zeros_like(limit)
-    low, high = start, np.full_like(start, len(rank))
+    total = np.zeros((len(weight), *limit.shape))
+    low, high = np.broadcast_to(start, limit.shape), np.full_like(limit, len(rank))
     for bit in reversed(range(len(rank).bit_length())):
-        is_zero = (rank >> bit) & 1 == 0
-        zeros = np.concatenate([[0], is_zero.cumsum()])
-        zeros_low, zeros_high = zeros[low], zeros[high]
-        is_one = (limit >> bit) & 1 == 1
-        count += is_one * (zeros_high - zeros_low)
-        low = np.where(is_one, zeros[-1] + low - zeros_low, zeros_low)
-        high = np.where(is_one, zeros[-1] + high - zeros_high, zeros_high)
-        rank = np.concatenate([rank[is_zero], rank[~is_zero]])
-    return count
+        is_zero, is_one = (rank >> bit) & 1 == 0, (limit >> bit) & 1 == 1
+        sums = _running_sum(weight * is_zero)
+        total += is_one * (sums[:, high] - sums[:, low])
+        zeros = _running_sum(is_zero)
+        low = np.where(is_one, zeros[-1] + low - zeros[low], zeros[low])
+        high = np.where(is_one, zeros[-1] + high - zeros[high], zeros[high])
+        order = np.argsort(~is_zero, kind="stable")
+        rank, weight = rank[order], weight[:, order]
+    return total
+
+
+def _running_sum(values: NDArray) -> NDArray:
+    """Sum the first 0, 1, ... n entries along the last axis."""
+    return np.insert(values.cumsum(axis=-1), 0, 0, axis=-1)

@@ -47,17 +47,29 @@ def brier_scores(
     ----------
     Graf et al., Statistics in Medicine 18:2529 (1999).
     """
+    scores = brier_terms(y, survival, times, y_train).mean(axis=0)
+    return pd.Series(scores, pd.Index(check_horizons(times), name="time"), name="brier")
+
+
+def brier_terms(
+    y: ArrayLike,
+    survival: ArrayLike,
+    times: ArrayLike,
+    y_train: ArrayLike | None = None,
+) -> NDArray[np.float64]:
+    """Return each patient's weighted squared error at each horizon."""
     time, event = check_survival(y, require_event=False)
     horizons = check_horizons(times, time)
     survival = check_probabilities(survival, len(time), len(horizons))
     censoring = y if y_train is None else y_train
-    alive = time[:, None] > horizons
-    dead = event & (time <= horizons.max())
-    dead_errors = survival[dead] ** 2 * ~alive[dead]
-    alive_errors = ((1 - survival) ** 2 * alive).sum(axis=0)
-    total = censoring_weights(censoring, time[dead]) @ dead_errors
-    total += censoring_weights(censoring, horizons) * alive_errors
-    return pd.Series(total / len(time), pd.Index(horizons, name="time"), name="brier")
+    counted = event & (time <= horizons.max())
+    weight = np.zeros(len(time))
+    weight[counted] = censoring_weights(censoring, time[counted])
+    return np.where(
+        time[:, None] > horizons,
+        (1 - survival) ** 2 * censoring_weights(censoring, horizons),
+        survival**2 * weight[:, None],
+    )
 
 
 def integrated_brier_score(
