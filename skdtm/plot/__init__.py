@@ -1,5 +1,7 @@
 """Displays that draw results and keep the numbers they drew."""
 
+from skdtm.plot._maps import MapDisplay, MeanMapDisplay
+from skdtm.plot._similarity import SimilarityDisplay
 from skdtm.plot._survival_agreement import (
     SurvivalCalibrationDisplay,
     SurvivalTimeDisplay,
@@ -7,7 +9,10 @@ from skdtm.plot._survival_agreement import (
 from skdtm.plot._survival_curves import RiskGroupDisplay, SurvivalCurveDisplay
 
 __all__ = [
+    "MapDisplay",
+    "MeanMapDisplay",
     "RiskGroupDisplay",
+    "SimilarityDisplay",
     "SurvivalCalibrationDisplay",
     "SurvivalCurveDisplay",
     "SurvivalTimeDisplay",

@@ -1,0 +1,283 @@
+"""What all explainers share: finding the model, combining members, transforming."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.base import BaseEstimator, TransformerMixin, clone
+from sklearn.exceptions import NotFittedError
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
+
+from skdtm._validation import HasMethods
+from skdtm.exceptions import DataError
+from skdtm.explain._explanation import Explanation
+
+if TYPE_CHECKING:
+    from skdtm.models import ModelView
+
+# Voxels in one batch of whole scans: two of 128×128×28, or many small ones.
+BATCH_VOXELS = 2**20
+
+
+@dataclass
+class Attribution:
+    """One patient's attributions, member by member."""
+
+    maps: np.ndarray | None = None  # (members, x, y, z)
+    features: np.ndarray | None = None  # (members, features)
+    details: dict[str, Any] = field(default_factory=dict)
+
+
+class BaseExplainer(TransformerMixin, BaseEstimator):
+    """Base of the explainers.
+
+    A subclass stores `model` and `target` and writes `_attribute`, which yields an
+    `Attribution` for each row of a `ModelView`. The view's networks are frozen
+    copies, so hooks and changes never reach the user's model.
+    """
+
+    model: Any
+    target: Any
+    _needs_scans = True
+    _parameter_constraints: dict[str, Any] = {
+        "model": [HasMethods("fit")],
+        "target": "no_validation",
+    }
+
+    def _attribute(self, view: ModelView) -> Iterator[Attribution]:
+        raise NotImplementedError
+
+    def _feature_names(self, view: ModelView) -> list[Any]:
+        return []
+
+    def fit(self, X: Any, y: Any = None, **fit_params: Any) -> Self:
+        """Train a clone of the model; a ``FrozenEstimator`` stays as it is.
+
+        Parameters
+        ----------
+        X : DataFrame or array
+            As the model takes it.
+        y : array-like, default=None
+            The outcome.
+        **fit_params : dict
+            Passed on to the model's ``fit``.
+
+        Returns
+        -------
+        self
+            With the trained model in ``model_``.
+        """
+        self._validate_params()
+        self.model_ = clone(self.model).fit(X, y, **fit_params)
+        view = self._view(X)
+        self.map_shape_ = None if view.scans is None else tuple(view.scans.shape[2:])
+        self.explained_features_ = self._feature_names(view)
+        return self
+
+    def explain(self, X: Any, target: Any = None) -> Explanation:
+        """Explain the model's prediction for each row.
+
+        Parameters
+        ----------
+        X : DataFrame or array
+            As the model takes it, covariates included.
+        target : label or str, default=None
+            Replaces the explainer's own `target` for this call.
+
+        Returns
+        -------
+        Explanation
+            The maps and feature values, one row per patient.
+        """
+        return self._explain(self._view(X, target))
+
+    def transform(self, X: Any) -> pd.DataFrame:
+        """Explain each row, and lay the result out as a table.
+
+        Parameters
+        ----------
+        X : DataFrame or array
+            As the model takes it.
+
+        Returns
+        -------
+        DataFrame
+            A row per patient: the features, then the voxels as ``voxel_x_y_z``.
+        """
+        explanation = self.explain(X)
+        features, maps = explanation.features, explanation.maps
+        values = features.to_numpy(np.float32)
+        if maps is not None:
+            values = np.hstack([values, maps.reshape(len(maps), -1)])
+        names = _column_names(list(features), None if maps is None else maps.shape[1:])
+        return pd.DataFrame(values, explanation.index, names, copy=False)
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """Name the columns of `transform`, after `fit`.
+
+        Parameters
+        ----------
+        input_features : ignored
+            Present for scikit-learn's sake.
+
+        Returns
+        -------
+        ndarray of str
+            The features, then the voxels.
+        """
+        if not hasattr(self, "model_"):
+            raise NotFittedError("The columns are known after fit or transform.")
+        return _column_names(self.explained_features_, self.map_shape_)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        try:
+            check_is_fitted(getattr(self, "model_", self.model))
+        except NotFittedError:
+            return False
+        return True
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.transformer_tags.preserves_dtype = ["float32"]
+        return tags
+
+    def _view(self, X: Any, target: Any = None) -> ModelView:
+        self._validate_params()
+        check_is_fitted(
+            self, msg="%(name)s needs a trained model: fit the model, or the explainer."
+        )
+        model, inputs = _unwrap(getattr(self, "model_", self.model), X)
+        view = model.view(inputs, target=self.target if target is None else target)
+        if self._needs_scans and view.scans is None:
+            raise DataError(
+                f"{type(self).__name__} explains scans, and this {type(model).__name__} "
+                "reads none. Explain its columns with DeepSHAP."
+            )
+        members = np.flatnonzero(view.weights)
+        networks = [deepcopy(view.networks[m]).requires_grad_(False) for m in members]
+        return replace(
+            view,
+            networks=[network.eval() for network in networks],
+            weights=np.asarray(view.weights)[members],
+            # A Pipeline's steps may have dropped the patients' names.
+            index=X.index if isinstance(X, pd.DataFrame) else view.index,
+        )
+
+    def _explain(self, view: ModelView) -> Explanation:
+        n_rows, names = len(view.index), self._feature_names(view)
+        features = np.zeros((2, n_rows, len(names)))
+        maps, details = None, []
+        for row, result in enumerate(self._attribute(view)):
+            if result.features is not None:
+                features[:, row] = _mean_and_spread(result.features, view.weights)
+            if result.maps is not None:
+                if maps is None:
+                    maps = np.zeros((2, n_rows, *result.maps.shape[1:]), np.float32)
+                maps[:, row] = _mean_and_spread(result.maps, view.weights)
+            details.append(result.details)
+        return self._assemble(view, maps, features, details)
+
+    def _assemble(
+        self,
+        view: ModelView,
+        maps: np.ndarray | None,
+        features: np.ndarray,
+        details: list[dict[str, Any]],
+    ) -> Explanation:
+        rows = [
+            {"method": type(self).__name__, "target": target, **own}
+            for target, own in zip(view.targets, details, strict=True)
+        ]
+        table = pd.DataFrame(rows, view.index)
+        if "prediction" not in table:
+            table["prediction"] = [
+                predict(view, view.batch(np.array([row])), row).item()
+                for row in range(len(table))
+            ]
+        if maps is not None:
+            table["empty"] = ~maps[0].any(axis=(1, 2, 3))
+        names = self._feature_names(view)
+        return Explanation(
+            None if maps is None else maps[0],
+            None if maps is None else maps[1],
+            pd.DataFrame(features[0], view.index, names),
+            pd.DataFrame(features[1], view.index, names),
+            table,
+            () if maps is None else [(view.scans, row) for row in range(len(table))],
+        )
+
+
+def output(view: ModelView, latent: Tensor, row: int) -> Tensor:
+    """Turn several latents of one patient into the quantity explained.
+
+    In float64, as a float32 probability stops changing long before the latent does.
+    """
+    return view.scalar(latent.double(), np.full(len(latent), row))
+
+
+def blend(view: ModelView, latents: list[Tensor]) -> Tensor:
+    """Average the members' latents, as the model does to predict."""
+    weights = torch.tensor(view.weights, dtype=torch.float64, device=latents[0].device)
+    return torch.tensordot(weights, torch.stack(latents).double(), dims=1)
+
+
+@torch.no_grad()
+def predict(view: ModelView, inputs: Mapping[str, Tensor], row: int) -> Tensor:
+    """Return the ensemble's output for one patient's inputs, or variants of them."""
+    return output(view, blend(view, [net(**inputs) for net in view.networks]), row)
+
+
+def repeat(inputs: Mapping[str, Tensor], n: int) -> dict[str, Tensor]:
+    """Repeat one patient's inputs `n` times, without copying."""
+    return {name: value.expand(n, *value.shape[1:]) for name, value in inputs.items()}
+
+
+def scans_per_batch(image: Tensor) -> int:
+    """Return how many scans like `image` go through a network at once."""
+    return max(1, BATCH_VOXELS // image.shape[2:].numel())
+
+
+def _mean_and_spread(
+    values: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    if len(values) == 1:
+        return values[0], np.zeros_like(values[0])
+    mean = np.tensordot(weights, values, axes=1)
+    return mean, np.sqrt(np.tensordot(weights, (values - mean) ** 2, axes=1))
+
+
+def _column_names(features: list[Any], shape: tuple[int, ...] | None) -> np.ndarray:
+    voxels = [] if shape is None else np.ndindex(shape)
+    names = [*map(str, features), *(f"voxel_{x}_{y}_{z}" for x, y, z in voxels)]
+    return np.array(names, dtype=object)
+
+
+def _unwrap(model: Any, X: Any) -> tuple[Any, Any]:
+    """Find the skdtm estimator inside wrappers, and what it receives for `X`."""
+    if isinstance(model, FrozenEstimator):
+        return _unwrap(model.estimator, X)
+    if isinstance(model, Pipeline):
+        for _, step in model.steps[:-1]:
+            # Samplers act only while training.
+            if step not in (None, "passthrough") and not hasattr(step, "fit_resample"):
+                X = step.transform(X)
+        return _unwrap(model[-1], X)
+    if hasattr(model, "view"):
+        return model, X
+    if hasattr(model, "best_estimator_"):
+        return _unwrap(model.best_estimator_, X)
+    raise TypeError(
+        f"Cannot explain a {type(model).__name__}: give an skdtm estimator, or a "
+        "Pipeline or search that ends in one."
+    )

@@ -1,0 +1,369 @@
+"""What an explainer returns."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from skdtm.exceptions import DataError, listing
+from skdtm.plot import MapDisplay, MeanMapDisplay
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import FigureBase
+    from nibabel import Nifti1Image
+
+    from skdtm.io import ScanStack
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Explanation:
+    """Why a model predicted what it did, patient by patient.
+
+    Positive values support the target. Nothing is normalised. Where a method takes
+    a `patient`, an integer is a position and anything else is a label of `index`.
+
+    Attributes
+    ----------
+    maps : ndarray of shape (patients, x, y, z) or None
+        On the model's grid, along the right, anterior and superior axes. None if
+        the method or the model looks at no scan.
+    spread : ndarray of shape (patients, x, y, z) or None
+        Weighted standard deviation of the members' maps; zero for one network.
+    features : DataFrame
+        A value per patient and table column. Methods that explain only the scan
+        leave it without columns.
+    feature_spread : DataFrame
+        Weighted standard deviation of the members' `features`.
+    details : DataFrame
+        Per patient: the ``method`` used, the ``target`` explained, the model's
+        ``prediction`` for it, whether the map is ``empty`` (all zero), and what the
+        method adds, such as SHAP's ``base_value``.
+    scans : sequence of (ScanStack, int)
+        Where each patient's scan is read from, for plots and export.
+    """
+
+    maps: np.ndarray | None
+    spread: np.ndarray | None
+    features: pd.DataFrame
+    feature_spread: pd.DataFrame
+    details: pd.DataFrame
+    scans: Sequence[tuple[ScanStack, int]] = ()
+
+    def __len__(self) -> int:
+        return len(self.details)
+
+    def __repr__(self) -> str:
+        maps = "no maps" if self.maps is None else f"maps of {self.maps.shape[1:]}"
+        return (
+            f"<Explanation by {listing(self.details['method'].unique())}: "
+            f"{len(self)} patients, {maps}, {self.features.shape[1]} features>"
+        )
+
+    @property
+    def index(self) -> pd.Index:
+        """The patients, in the order of the rows explained."""
+        return self.details.index
+
+    @property
+    def voxel_size(self) -> np.ndarray:
+        """Millimetres per voxel of the maps, along each axis."""
+        from nibabel.affines import voxel_sizes
+
+        _, stack, row = self._locate(int(self._scanned().argmax()))
+        return voxel_sizes(stack.affine(row))
+
+    def take(self, rows: ArrayLike) -> Explanation:
+        """Keep some patients.
+
+        Parameters
+        ----------
+        rows : array-like
+            Their positions, or a boolean per patient.
+
+        Returns
+        -------
+        Explanation
+            Of these patients alone.
+        """
+        if np.asarray(rows).dtype == bool:
+            rows = self._align(rows, "rows")
+        kept = np.arange(len(self))[np.atleast_1d(rows)]
+        return Explanation(
+            None if self.maps is None else self.maps[kept],
+            None if self.spread is None else self.spread[kept],
+            self.features.iloc[kept],
+            self.feature_spread.iloc[kept],
+            self.details.iloc[kept],
+            [self.scans[i] for i in kept] if self.scans else (),
+        )
+
+    @staticmethod
+    def concat(parts: Iterable[Explanation]) -> Explanation:
+        """Join explanations, such as those of each fold's held-out patients.
+
+        Parameters
+        ----------
+        parts : iterable of Explanation
+            Their maps must be of one shape.
+
+        Returns
+        -------
+        Explanation
+            Of all their patients, in turn.
+        """
+        parts = list(parts)
+        shapes = {None if p.maps is None else p.maps.shape[1:] for p in parts}
+        if len(shapes) != 1:
+            raise DataError(
+                f"Only maps of one shape can be joined, got: {listing(shapes) or 'none'}"
+                ". Give every model the same image_shape."
+            )
+
+        def join(name: str, how: Any) -> Any:
+            values = [getattr(part, name) for part in parts]
+            return None if values[0] is None else how(values)
+
+        return Explanation(
+            join("maps", np.concatenate),
+            join("spread", np.concatenate),
+            join("features", pd.concat),
+            join("feature_spread", pd.concat),
+            join("details", pd.concat),
+            [scan for part in parts for scan in part.scans],
+        )
+
+    def anatomy(self, patient: Hashable) -> np.ndarray:
+        """Return a patient's first channel, as the model sees it.
+
+        Parameters
+        ----------
+        patient : int or label
+            Whose scan to read.
+
+        Returns
+        -------
+        ndarray of shape (x, y, z)
+            The normalised scan on the grid of the maps.
+        """
+        _, stack, row = self._locate(patient)
+        return stack[np.array([row])][0, 0]
+
+    def on_grid(self, patient: Hashable, labels: Any) -> np.ndarray:
+        """Resample an atlas, a segmentation or a mask onto a patient's map.
+
+        Parameters
+        ----------
+        patient : int or label
+            Whose grid to use.
+        labels : path, image, or a column of them with one per patient
+            Labels in the world space of the patient's scan.
+
+        Returns
+        -------
+        ndarray of shape (x, y, z)
+            The label nearest to each voxel of the map.
+        """
+        _, stack, row = self._locate(patient)
+        if isinstance(labels, pd.Series | list | tuple):
+            labels = self._align(labels, "labels").iloc[self._position(patient)]
+        return stack.onto_grid(row, labels)
+
+    def to_nifti(self, patient: Hashable) -> Nifti1Image:
+        """Put a map on the patient's own scan, to save or to open in a viewer.
+
+        Parameters
+        ----------
+        patient : int or label
+            Whose map to export.
+
+        Returns
+        -------
+        nibabel.Nifti1Image
+            Float32, with the shape and affine of the first channel's file. Values
+            are interpolated, so they keep their scale but not their sum.
+        """
+        values, stack, row = self._locate(patient)
+        return stack.to_source(row, values)
+
+    def plot(
+        self,
+        patient: Hashable,
+        kind: str = "planes",
+        *,
+        outline: Any = None,
+        ax: Axes | None = None,
+    ) -> MapDisplay:
+        """Draw a patient's map over the scan.
+
+        Parameters
+        ----------
+        patient : int or label
+            Whose map to draw.
+        kind : {"planes", "mosaic", "average"}, default="planes"
+            Three planes through the peak, axial slices, or their average.
+        outline : path, image or column of them, default=None
+            A mask whose border is drawn, such as the lesion.
+        ax : matplotlib.axes.Axes, default=None
+            Where to draw; by default a new figure.
+
+        Returns
+        -------
+        skdtm.plot.MapDisplay
+            The drawn display.
+        """
+        display = MapDisplay(
+            self._locate(patient)[0],
+            self.anatomy(patient),
+            voxel_size=self.voxel_size,
+            outline=None if outline is None else self.on_grid(patient, outline),
+        )
+        row = self.details.iloc[self._position(patient)]
+        title = f"{row.name}: {row['method']}, target {row['target']} ({row['prediction']:.2f})"
+        return display.plot(
+            kind, ax=ax, title=title + ", empty map" * int(row["empty"])
+        )
+
+    def mean_maps(self, by: Any = None) -> dict[Hashable, np.ndarray]:
+        """Average the maps within groups of patients who have a scan.
+
+        Parameters
+        ----------
+        by : array-like, Series or DataFrame, default=None
+            Each patient's group; the columns of a DataFrame are crossed. By default
+            the target explained, which is the predicted class unless one was chosen.
+
+        Returns
+        -------
+        dict
+            Each group's mean map, of shape (x, y, z).
+        """
+        return {
+            group: sum(self._locate(i)[0] for i in rows) / np.float32(len(rows))
+            for group, rows in self._groups(by).items()
+        }
+
+    def plot_means(
+        self, by: Any = None, kind: str = "average", *, figure: FigureBase | None = None
+    ) -> MeanMapDisplay:
+        """Draw each group's mean map over its mean scan, on one colour scale.
+
+        Parameters
+        ----------
+        by : array-like, Series or DataFrame, default=None
+            As in `mean_maps`.
+        kind : {"average", "planes", "mosaic"}, default="average"
+            As in `plot`.
+        figure : matplotlib.figure.Figure or SubFigure, default=None
+            Where to draw; by default a new figure.
+
+        Returns
+        -------
+        skdtm.plot.MeanMapDisplay
+            The drawn display.
+        """
+        return MeanMapDisplay(self._mean_displays(by)).plot(kind, figure=figure)
+
+    def region_totals(
+        self, labels: Any, names: Mapping[int, str] | None = None
+    ) -> pd.DataFrame:
+        """Add up each map within the regions of an atlas or a segmentation.
+
+        Parameters
+        ----------
+        labels : path, image, or a column of them with one per patient
+            Integer labels in the world space of the scans. Nothing is registered.
+        names : mapping of int to str, default=None
+            Names for the labels.
+
+        Returns
+        -------
+        DataFrame
+            Patients by regions, label 0 included, so a row adds up to its map. A
+            region with no voxel on a patient's grid totals 0; a patient without a
+            scan has NaN.
+        """
+        totals = {}
+        for i in np.flatnonzero(self._scanned()):
+            regions = self.on_grid(i, labels).ravel()
+            if (regions != np.round(regions)).any():
+                raise DataError(
+                    f"The labels of patient {self.index[i]} are not whole numbers. "
+                    "Give an atlas or a segmentation, not a probability map."
+                )
+            values = pd.Series(self._locate(i)[0].ravel(), dtype=float)
+            totals[i] = values.groupby(regions.astype(int)).sum()
+        table = pd.DataFrame(totals).sort_index().T.fillna(0.0)
+        table = table.reindex(range(len(self))).set_axis(self.index)
+        return table.rename(columns=names or {})
+
+    def _mean_displays(self, by: Any) -> dict[str, MapDisplay]:
+        means, displays = self.mean_maps(by), {}
+        for group, rows in self._groups(by).items():
+            name = listing(group) if isinstance(group, tuple) else group
+            displays[f"{name} (n = {len(rows)})"] = MapDisplay(
+                means[group],
+                sum(self.anatomy(i) for i in rows) / len(rows),
+                voxel_size=self.voxel_size,
+            )
+        return displays
+
+    def _groups(self, by: Any) -> dict[Hashable, np.ndarray]:
+        by = self.details["target"] if by is None else by
+        rows = np.flatnonzero(self._scanned())
+        keys = pd.DataFrame(self._align(by, "by")).iloc[rows].reset_index(drop=True)
+        groups = keys.groupby(list(keys.columns)).indices
+        return {group: rows[members] for group, members in groups.items()}
+
+    def _align(self, values: Any, name: str) -> Any:
+        """Order per-patient values as the explanation: by label if they have any."""
+        if not isinstance(values, pd.Series | pd.DataFrame):
+            if len(values) != len(self):
+                raise DataError(
+                    f"{name} has {len(values)} entries for {len(self)} patients."
+                )
+            return pd.Series(list(values), self.index)
+        if values.index.equals(self.index):
+            return values
+        absent = self.index.difference(values.index)
+        if len(absent):
+            raise DataError(f"{name} has no entry for patients {listing(absent)}.")
+        if not values.index.is_unique:
+            raise DataError(
+                f"{name} repeats patients, so give it in the order of the explanation."
+            )
+        return values.loc[self.index]
+
+    def _position(self, patient: Hashable) -> int:
+        if isinstance(patient, Integral):
+            if not -len(self) <= int(patient) < len(self):
+                raise IndexError(f"There is no position {patient} among {len(self)}.")
+            return int(patient)
+        matches = self.index.get_indexer_for([patient])
+        if len(matches) != 1 or matches[0] < 0:
+            raise KeyError(
+                f"{patient!r} does not name one patient of this explanation."
+            )
+        return int(matches[0])
+
+    def _require_maps(self) -> np.ndarray:
+        if self.maps is None:
+            raise DataError("This explanation has no maps; see its features instead.")
+        return self.maps
+
+    def _scanned(self) -> np.ndarray:
+        self._require_maps()
+        return np.array([stack.present[row] for stack, row in self.scans])
+
+    def _locate(self, patient: Hashable) -> tuple[np.ndarray, ScanStack, int]:
+        maps, position = self._require_maps(), self._position(patient)
+        stack, row = self.scans[position]
+        if not stack.present[row]:
+            raise DataError(f"Patient {self.index[position]} has no scan, so no map.")
+        return maps[position], stack, row

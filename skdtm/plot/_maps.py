@@ -1,0 +1,274 @@
+"""Overlay explanation maps on anatomy."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from skdtm.exceptions import DataError
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.colors import Colormap
+    from matplotlib.figure import FigureBase
+    from matplotlib.image import AxesImage
+
+__all__ = ["MapDisplay", "MeanMapDisplay"]
+
+KINDS = ("planes", "mosaic", "average")
+_MOSAIC_SLICES, _MOSAIC_COLUMNS = 12, 4
+
+
+class _Tile(NamedTuple):
+    """The slab that one picture averages: positions `where` along `axis`."""
+
+    axis: int
+    where: slice
+    caption: str
+
+    def cut(self, volume: np.ndarray) -> np.ndarray:
+        """Return the picture, with rows running up the page."""
+        return np.moveaxis(volume, self.axis, 0)[self.where].mean(axis=0).T
+
+
+class MapDisplay:
+    """One explanation map over its scan.
+
+    Warm colours support the target and cool ones speak against it. The patient's
+    left is on the left of the page, and both sides are marked.
+
+    Parameters
+    ----------
+    values : array-like of shape (x, y, z)
+        The map, along the right, anterior and superior axes.
+    anatomy : array-like of shape (x, y, z), default=None
+        The scan to draw under it.
+    voxel_size : sequence of three floats, default=(1, 1, 1)
+        Sets the proportions of the pictures.
+    outline : array-like of shape (x, y, z), default=None
+        A mask whose border is drawn, such as a lesion.
+
+    Attributes
+    ----------
+    ax_ : matplotlib.axes.Axes
+        The axes drawn on.
+    figure_ : matplotlib.figure.Figure
+        Their figure.
+    images_ : list of matplotlib.image.AxesImage
+        The overlay of each picture.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skdtm.plot import MapDisplay
+    >>> len(MapDisplay(np.ones((8, 9, 6))).plot("planes").images_)
+    3
+    """
+
+    def __init__(
+        self,
+        values: ArrayLike,
+        anatomy: ArrayLike | None = None,
+        *,
+        voxel_size: Sequence[float] = (1, 1, 1),
+        outline: ArrayLike | None = None,
+    ) -> None:
+        self.values = np.asarray(values)
+        self.anatomy = np.zeros_like(values) if anatomy is None else np.asarray(anatomy)
+        self.voxel_size = voxel_size
+        self.outline = None if outline is None else np.asarray(outline) != 0
+        shapes = [
+            a.shape for a in (self.values, self.anatomy, self.outline) if a is not None
+        ]
+        if self.values.ndim != 3 or len(set(shapes)) > 1:
+            raise DataError(
+                f"A map and what is drawn with it need one 3D shape, got {shapes}."
+            )
+
+    def plot(
+        self,
+        kind: str = "planes",
+        *,
+        ax: Axes | None = None,
+        vmax: float | None = None,
+        title: str | None = None,
+        colorbar: bool = True,
+    ) -> Self:
+        """Draw the map.
+
+        Parameters
+        ----------
+        kind : {"planes", "mosaic", "average"}, default="planes"
+            Three planes through the map's largest magnitude, up to twelve axial
+            slices, or the average of all axial slices.
+        ax : matplotlib.axes.Axes, default=None
+            Where to draw; by default a new figure.
+        vmax : float, default=None
+            End of the colour scale; by default the largest magnitude shown.
+        title : str, default=None
+            Text above the pictures.
+        colorbar : bool, default=True
+            Whether to draw the colour scale.
+
+        Returns
+        -------
+        MapDisplay
+            This display.
+        """
+        import matplotlib.pyplot as plt
+
+        tiles = self._tiles(kind)
+        if ax is None:
+            size = {"planes": (9, 3.6), "mosaic": (8, 7), "average": (4.6, 4.4)}[kind]
+            ax = plt.subplots(figsize=size, layout="constrained")[1]
+        self.ax_, self.figure_ = ax, ax.figure
+        vmax = vmax or self._largest(kind) or 1.0
+        lengths = np.multiply(self.values.shape, self.voxel_size)
+        sizes = np.array([np.delete(lengths, tile.axis) for tile in tiles])
+        gap = 0.1 * sizes.max()
+        row_height = sizes[:, 1].max() + gap
+        self.images_ = []
+        for number, (tile, (width, height)) in enumerate(
+            zip(tiles, sizes, strict=True)
+        ):
+            row, column = divmod(number, _MOSAIC_COLUMNS)
+            left = (sizes[number - column : number, 0] + 2 * gap).sum()
+            middle = -row * row_height
+            extent = (left, left + width, middle - height / 2, middle + height / 2)
+            self.images_.append(self._draw(ax, tile, extent, vmax))
+            if tile.caption:
+                bottom = middle - (row_height - gap) / 2
+                _label(ax, left + width / 2, bottom, tile.caption, "center", "top")
+        ax.set_xlim(
+            -1.2 * gap, max(i.get_extent()[1] for i in self.images_) + 1.2 * gap
+        )
+        ax.set_ylim(middle - (row_height + gap) / 2, row_height / 2)
+        ax.set(xticks=[], yticks=[], facecolor="black")
+        if title:
+            ax.set_title(title, fontsize="medium", parse_math=False)
+        if colorbar:
+            self._add_colorbar()
+        return self
+
+    def _add_colorbar(self) -> None:
+        scale = self.ax_.inset_axes((1.02, 0, 0.025, 1), facecolor="0.3")
+        bar = self.figure_.colorbar(self.images_[0], cax=scale, format="%.2g")
+        bar.set_label("against ← target → for", fontsize="small")
+        scale.tick_params(labelsize="small")
+
+    def _largest(self, kind: str) -> float:
+        return float(max(np.abs(t.cut(self.values)).max() for t in self._tiles(kind)))
+
+    def _tiles(self, kind: str) -> list[_Tile]:
+        if kind not in KINDS:
+            raise ValueError(f"kind must be one of {KINDS}, got {kind!r}.")
+        shape = self.values.shape
+        if kind == "average":
+            return [_Tile(2, slice(None), "")]
+        if kind == "planes":
+            peak = np.unravel_index(np.abs(self.values).argmax(), shape)
+            at = peak if self.values.any() else np.array(shape) // 2
+            cuts = [(axis, at[axis]) for axis in ((0, 1, 2) if shape[2] > 1 else (2,))]
+        else:
+            slabs = np.array_split(np.arange(shape[2]), min(shape[2], _MOSAIC_SLICES))
+            strength = np.abs(self.values).max(axis=(0, 1))
+            # The strongest slice stands for its slab, so that no peak is skipped.
+            cuts = [(2, slab[strength[slab].argmax()]) for slab in slabs]
+        return [_Tile(a, slice(k, k + 1), f"{'xyz'[a]} = {k}") for a, k in cuts]
+
+    def _draw(
+        self,
+        ax: Axes,
+        tile: _Tile,
+        extent: tuple[float, float, float, float],
+        vmax: float,
+    ) -> AxesImage:
+        anatomy = tile.cut(self.anatomy)
+        # An average is fainter than its slices, so it needs its own grey scale.
+        scale = anatomy if tile.where == slice(None) else self.anatomy
+        place: dict[str, Any] = {"origin": "lower", "extent": extent}
+        ax.imshow(
+            anatomy, "gray", vmin=scale.min(), vmax=scale.max(), alpha=0.85, **place
+        )
+        overlay = ax.imshow(
+            tile.cut(self.values), _overlay_colours(), vmin=-vmax, vmax=vmax, **place
+        )
+        left, right, bottom, top = extent
+        if self.outline is not None and (inside := tile.cut(self.outline) > 0).any():
+            fine = inside.repeat(4, axis=0).repeat(4, axis=1)
+            ax.contour(fine, [0.5], colors="lime", linewidths=0.8, **place)
+        sides = "PA" if tile.axis == 0 else "LR"
+        _label(ax, left, (bottom + top) / 2, sides[0], "right", "center")
+        _label(ax, right, (bottom + top) / 2, sides[1], "left", "center")
+        return overlay
+
+
+class MeanMapDisplay:
+    """The mean maps of groups of patients, on one colour scale.
+
+    Parameters
+    ----------
+    displays : mapping of str to MapDisplay
+        Each group's title and map.
+
+    Attributes
+    ----------
+    axes_ : ndarray of matplotlib.axes.Axes
+        One per group.
+    figure_ : matplotlib.figure.Figure
+        Their figure.
+    """
+
+    def __init__(self, displays: Mapping[str, MapDisplay]) -> None:
+        self.displays = displays
+
+    def plot(self, kind: str = "average", *, figure: FigureBase | None = None) -> Self:
+        """Draw the groups.
+
+        Parameters
+        ----------
+        kind : {"average", "planes", "mosaic"}, default="average"
+            As in `MapDisplay.plot`.
+        figure : matplotlib.figure.Figure or SubFigure, default=None
+            Where to draw; by default a new figure.
+
+        Returns
+        -------
+        MeanMapDisplay
+            This display.
+        """
+        import matplotlib.pyplot as plt
+
+        n_groups = len(self.displays)
+        n_columns = min(n_groups, 4) if kind == "average" else 1
+        n_rows = -(-n_groups // n_columns)
+        if figure is None:
+            width, height = (2.8, 3.2) if kind == "average" else (8, 3.4)
+            size = (width * n_columns + 1, height * n_rows)
+            figure = plt.figure(figsize=size, layout="constrained")
+        self.figure_ = figure
+        self.axes_ = np.array(
+            [figure.add_subplot(n_rows, n_columns, k + 1) for k in range(n_groups)]
+        )
+        vmax = max(display._largest(kind) for display in self.displays.values())
+        for ax, (title, display) in zip(self.axes_, self.displays.items(), strict=True):
+            colorbar = ax is self.axes_[n_columns - 1]
+            display.plot(kind, ax=ax, vmax=vmax, title=title, colorbar=colorbar)
+        return self
+
+
+def _label(ax: Axes, x: float, y: float, text: str, ha: str, va: str) -> None:
+    ax.text(x, y, text, ha=ha, va=va, color="white", fontsize="small")
+
+
+def _overlay_colours() -> Colormap:
+    """Blue to red, transparent at zero so that the anatomy shows through."""
+    from matplotlib.colors import LinearSegmentedColormap
+
+    cool = ["#7fe5ffe6", "#1f6fffb3", "#1f6fff00"]
+    warm = ["#ff2d1a00", "#ff2d1ab3", "#ffe14de6"]
+    stops = zip([0, 0.25, 0.5, 0.5, 0.75, 1], cool + warm, strict=True)
+    return LinearSegmentedColormap.from_list("explanation", list(stops), N=255)
