@@ -1,1 +1,18 @@
 """The training loop; the only package that imports skorch."""
+
+from skdtm._training._device import resolve_device, seeded
+from skdtm._training._net import Recipe, TrainingNet, predict_latents
+from skdtm._training._rows import Rows
+from skdtm._training._split import Split, count_once, link_rows
+
+__all__ = [
+    "Recipe",
+    "Rows",
+    "Split",
+    "TrainingNet",
+    "count_once",
+    "link_rows",
+    "predict_latents",
+    "resolve_device",
+    "seeded",
+]

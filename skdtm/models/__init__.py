@@ -1,1 +1,6 @@
 """The estimators and their shared base."""
+
+from skdtm.models._dtm import DTMClassifier
+from skdtm.models._view import ModelView
+
+__all__ = ["DTMClassifier", "ModelView"]

@@ -2,5 +2,19 @@
 
 from skdtm.nn._augment import Augment
 from skdtm.nn._backbone import ConvBackbone, plain
+from skdtm.nn._distributions import DISTRIBUTIONS, Distribution
+from skdtm.nn._likelihood import interval_log_prob, log_likelihood
+from skdtm.nn._network import Network
+from skdtm.nn._transformation import TransformationNetwork
 
-__all__ = ["Augment", "ConvBackbone", "plain"]
+__all__ = [
+    "DISTRIBUTIONS",
+    "Augment",
+    "ConvBackbone",
+    "Distribution",
+    "Network",
+    "TransformationNetwork",
+    "interval_log_prob",
+    "log_likelihood",
+    "plain",
+]

@@ -1,0 +1,40 @@
+"""Choose a device, and seed torch without disturbing the caller."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+_GENERATOR_LOCK = threading.RLock()
+
+
+def resolve_device(device: str) -> torch.device:
+    """Turn the `device` parameter into a device that this machine has."""
+    if device == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        resolved = torch.device(device)
+    except RuntimeError as error:
+        raise ValueError(
+            f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {device!r}."
+        ) from error
+    if resolved.type == "cuda" and not torch.cuda.is_available():
+        raise ValueError(f"device={device!r}, but torch finds no GPU. Use 'auto'.")
+    return resolved
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
+    """Seed torch's global generators inside the block, and restore them after it.
+
+    Initialisation and dropout draw from generators that all threads share, so
+    threads take turns; processes do not wait for each other.
+    """
+    gpus = [device] if device is not None and device.type == "cuda" else []
+    with _GENERATOR_LOCK, torch.random.fork_rng(gpus):
+        torch.default_generator.manual_seed(seed)
+        for gpu in gpus:
+            with torch.cuda.device(gpu):
+                torch.cuda.manual_seed(seed)
+        yield

@@ -1,0 +1,62 @@
+"""AdamW with a learning-rate schedule and a moving average of the weights."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+
+class Optimizer(torch.optim.AdamW):
+    """Fused AdamW that decays weight matrices only, never biases or linear shifts."""
+
+    def __init__(self, module: nn.Module, lr: float, weight_decay: float) -> None:
+        self._weights = [p for p in module.parameters() if p.requires_grad]
+        groups = [
+            {"params": [p for p in self._weights if p.ndim > 1]},
+            {"params": [p for p in self._weights if p.ndim <= 1], "weight_decay": 0.0},
+        ]
+        super().__init__(
+            [group for group in groups if group["params"]],
+            lr=lr,
+            weight_decay=weight_decay,
+            fused=True,
+        )
+        self._cosine = 1.0
+        self._n_averaged = 0
+        # The average while training; the latest weights while the average is in use.
+        self._spare: list[Tensor] = []
+
+    def scale_rate(self, factor: float) -> None:
+        """Multiply the learning rate from now on."""
+        for group in self.param_groups:
+            group["lr"] *= factor
+
+    def follow_cosine(self, progress: float) -> None:
+        """Warm up for a tenth of the run, then fall to a hundredth of the peak."""
+        decay = (1 + math.cos(math.pi * (progress - 0.1) / 0.9)) / 2
+        cosine = progress / 0.1 if progress < 0.1 else 0.01 + 0.99 * decay
+        self.scale_rate(cosine / self._cosine)
+        self._cosine = cosine
+
+    def clip(self, norm: float) -> None:
+        """Shrink the gradient to this norm if it is longer."""
+        nn.utils.clip_grad_norm_(self._weights, norm, foreach=True)
+
+    @torch.no_grad()
+    def average(self, horizon: float) -> None:
+        """Fold the current weights into an average over about `horizon` steps."""
+        self._n_averaged += 1
+        if not self._spare:
+            self._spare = [weight.clone() for weight in self._weights]
+        share = 1 / max(1, min(self._n_averaged, horizon))
+        torch._foreach_lerp_(self._spare, self._weights, share)
+
+    @torch.no_grad()
+    def use_average(self) -> None:
+        """Swap the average, if there is one, with the module's weights."""
+        for weight, spare in zip(self._weights, self._spare, strict=False):
+            held = weight.clone()
+            weight.copy_(spare)
+            spare.copy_(held)
+
+    use_latest = use_average

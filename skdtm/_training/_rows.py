@@ -1,0 +1,86 @@
+"""A cohort as tensors, from which batches are sliced."""
+
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from skdtm.io import ScanStack
+
+Tensors = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Network inputs and targets, one row per observation.
+
+    Scans stay in their cache until a batch asks for them; `scan_rows` says which
+    scan of the stack belongs to each row.
+    """
+
+    inputs: Tensors
+    targets: Tensors = field(default_factory=dict)
+    scans: ScanStack | None = None
+    scan_rows: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.inputs["table"])
+
+    def take(self, rows: ArrayLike) -> Self:
+        """Return the rows at these positions, or under this mask."""
+        rows = np.arange(len(self))[np.asarray(rows)]
+        return replace(
+            self,
+            inputs=_select(self.inputs, torch.from_numpy(rows)),
+            targets=_select(self.targets, torch.from_numpy(rows)),
+            scan_rows=self._scan_rows(rows),
+        )
+
+    def to(self, device: torch.device, dtype: torch.dtype) -> Self:
+        """Move the tensors, giving the floating-point ones this precision."""
+
+        def move(tensors: Tensors) -> Tensors:
+            return {
+                name: tensor.to(device, dtype if tensor.is_floating_point() else None)
+                for name, tensor in tensors.items()
+            }
+
+        return replace(self, inputs=move(self.inputs), targets=move(self.targets))
+
+    def resident(self) -> Self:
+        """Copy the scans to the rows' GPU once, if they fill under a quarter of it."""
+        device = self.inputs["table"].device
+        if self.scans is None or device.type != "cuda":
+            return self
+        n_bytes = 4 * len(self) * int(np.prod(self.scans.shape[1:]))
+        if n_bytes > torch.cuda.mem_get_info(device)[0] / 4:
+            return self
+        images = [self._images(rows) for rows in torch.arange(len(self)).split(16)]
+        inputs = {**self.inputs, "image": torch.cat(images)}
+        return replace(self, inputs=inputs, scans=None)
+
+    def batch(self, rows: Tensor) -> tuple[Tensors, Tensors]:
+        """Return the inputs and the targets at these positions."""
+        index = rows.to(self.inputs["table"].device, non_blocking=True)
+        inputs = _select(self.inputs, index)
+        if self.scans is not None:
+            inputs["image"] = self._images(rows)
+        return inputs, _select(self.targets, index)
+
+    def _scan_rows(self, rows: np.ndarray) -> np.ndarray:
+        return rows if self.scan_rows is None else self.scan_rows[rows]
+
+    def _images(self, rows: Tensor) -> Tensor:
+        assert self.scans is not None
+        images = torch.from_numpy(self.scans[self._scan_rows(rows.numpy())])
+        device = self.inputs["table"].device
+        if device.type == "cuda":
+            images = images.pin_memory()
+        return images.to(device, non_blocking=True)
+
+
+def _select(tensors: Tensors, index: Tensor) -> Tensors:
+    return {name: tensor.index_select(0, index) for name, tensor in tensors.items()}

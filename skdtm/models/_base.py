@@ -1,0 +1,367 @@
+"""The base of all estimators: everything but the network and its loss."""
+
+from collections.abc import Callable, Sequence
+from copy import deepcopy
+from dataclasses import replace
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags, check_consistent_length, check_random_state
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
+
+from skdtm._training import (
+    Recipe,
+    Rows,
+    TrainingNet,
+    predict_latents,
+    resolve_device,
+    seeded,
+)
+from skdtm._validation import Interval, check_sample_weight
+from skdtm.exceptions import DataError, listing
+from skdtm.models._cohort import TrainingCohort
+from skdtm.models._ensemble import Task, best_weights, train_all
+from skdtm.models._view import ModelView
+from skdtm.nn import Network
+from skdtm.preprocessing._encoder import TableEncoder
+from skdtm.preprocessing._frame import as_frame
+
+_CPU = torch.device("cpu")
+
+
+class NetworkEstimator(BaseEstimator):
+    """Validation, encoding, the inner split, seeding, ensembling and devices.
+
+    A subclass stores its parameters and defines `_check_target`, `_encode_target`,
+    `_build_network` and `_explained`. The other private methods are hooks with
+    working defaults.
+    """
+
+    _parameter_constraints: dict[str, Any] = {
+        "n_members": [Interval(Integral, 1, None, closed="left")],
+        "max_epochs": [Interval(Integral, 1, None, closed="left")],
+        "batch_size": [Interval(Integral, 1, None, closed="left")],
+        "learning_rate": [Interval(Real, 0, None, closed="neither")],
+        "patience": [Interval(Integral, 1, None, closed="left"), None],
+        "validation_fraction": [Interval(Real, 0, 1, closed="left")],
+        "warm_start": ["boolean"],
+        "callbacks": [list, tuple, None],
+        "group": [str, None],
+        "device": [str],
+        "n_jobs": [Integral, None],
+        "verbose": ["verbose"],
+        "random_state": ["random_state"],
+    }
+
+    n_members: int
+    max_epochs: int
+    batch_size: Any
+    learning_rate: float
+    patience: int | None
+    validation_fraction: float
+    warm_start: bool
+    callbacks: Sequence[Any] | None
+    group: str | None
+    device: str
+    n_jobs: int | None
+    verbose: int
+    random_state: Any
+    nets_: list[TrainingNet]
+    validation_mask_: np.ndarray
+
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """Fit the model.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_rows, n_columns)
+            One row per observation, with scans as columns of file paths. An array
+            of shape (n_rows, [channels,] x, y, z) is scans without a table.
+        y : array-like of shape (n_rows,)
+            The outcome, matched to X by position.
+        sample_weight : array-like of shape (n_rows,), optional
+            How many times each row counts.
+        groups : array-like of shape (n_rows,), optional
+            Patient IDs, as an alternative to the `group` column. A patient is never
+            on both sides of the inner split.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
+        self._validate_params()
+        resolve_device(self.device)
+        reset = not (self.warm_start and hasattr(self, "nets_"))
+        if reset:
+            for name in [name for name in vars(self) if name.endswith("_")]:
+                delattr(self, name)
+        self._fit_cohort(self._training_cohort(X, y, sample_weight, groups, reset))
+        return self
+
+    def view(self, X: Any, target: Any = None) -> ModelView:
+        """Apply the model to X in the form that explainers use.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like
+            The patients.
+        target : optional
+            For a classifier, a class or a cut such as ``">2"``. By default, what the
+            model predicts for each patient.
+
+        Returns
+        -------
+        ModelView
+            Networks, weights, inputs and the number to explain.
+        """
+        frame = self._frame(X)
+        rows = self._rows(frame)
+        scalar, targets = self._explained(rows, target)
+        networks, rows = self._place(self.nets_, rows)
+        columns = list(self.encoder_.columns_)
+        return ModelView(
+            networks, self.weights_, frame.index, columns, scalar, targets, rows
+        )
+
+    # What a subclass must define
+
+    def _check_target(self, y: Any, index: pd.Index) -> np.ndarray:
+        """Return y as an array with one entry per row, or name what is wrong."""
+        raise NotImplementedError
+
+    def _encode_target(self, y: np.ndarray, reset: bool) -> dict[str, np.ndarray]:
+        """Return what the loss needs, and an integer ``"stratum"`` to split on."""
+        raise NotImplementedError
+
+    def _build_network(self) -> Network:
+        """Build an untrained member from parameters and fitted attributes alone."""
+        raise NotImplementedError
+
+    def _explained(
+        self, rows: Rows, target: Any
+    ) -> tuple[Callable[[Tensor, Any], Tensor], Sequence[Any]]:
+        """Return the `scalar` and the `targets` of a view."""
+        raise NotImplementedError
+
+    # From X to tensors
+
+    def _fit_only_columns(self) -> list[str]:
+        """List the columns that are no features, and that prediction can do without."""
+        return [] if self.group is None else [self.group]
+
+    def _make_encoder(self) -> TableEncoder:
+        return TableEncoder()
+
+    def _fit_inputs(self, frame: pd.DataFrame, weight: np.ndarray) -> None:
+        """Learn the preprocessing; an override passes on the columns it leaves."""
+        table = frame.drop(columns=self._fit_only_columns())
+        self.encoder_ = self._make_encoder().fit(table, weight)
+
+    def _rows(self, frame: pd.DataFrame) -> Rows:
+        """Encode a checked frame."""
+        return Rows({"table": torch.from_numpy(self.encoder_.transform(frame))})
+
+    def _identities(self, frame: pd.DataFrame) -> list[Any]:
+        """List the columns of keys that tell when two rows are one patient."""
+        return [] if self.group is None else [frame[self.group].to_numpy()]
+
+    def _frame(self, X: Any) -> pd.DataFrame:
+        check_is_fitted(self)
+        return as_frame(self, X, reset=False, optional=self._fit_only_columns())
+
+    def _training_cohort(
+        self, X: Any, y: Any, sample_weight: Any, groups: Any, reset: bool
+    ) -> TrainingCohort:
+        frame = as_frame(self, X, reset)
+        require_columns(frame, self._fit_only_columns())
+        if y is None:
+            name = type(self).__name__
+            raise DataError(
+                f"{name} requires y to be passed, but the target y is None."
+            )
+        y = y if hasattr(y, "__len__") else np.asarray(y)
+        check_consistent_length(frame, y, groups)
+        check_same_order(frame, y)
+        y = self._check_target(y, frame.index)
+        weight = check_sample_weight(
+            sample_weight, np.empty(len(frame)), dtype=float, ensure_non_negative=True
+        )
+        given = [] if groups is None else [np.asarray(groups)]
+        if not weight.all():
+            used = weight > 0
+            frame, y, weight = frame[used], y[used], weight[used]
+            given = [key[used] for key in given]
+
+        targets = {**self._encode_target(y, reset), "weight": weight}
+        if reset:
+            self._fit_inputs(frame, weight)
+        tensors = {name: torch.tensor(values) for name, values in targets.items()}
+        # Without a seed, draw from the system rather than NumPy's global generator.
+        seed = self.random_state
+        random = np.random.RandomState() if seed is None else check_random_state(seed)
+        return TrainingCohort(
+            frame,
+            replace(self._rows(frame), targets=tensors),
+            given + self._identities(frame),
+            random,
+        )
+
+    # Training
+
+    def _recipe(self, n_rows: int) -> Recipe:
+        """Say how to train on this many rows."""
+        return Recipe(
+            max_epochs=self.max_epochs,
+            batch_size=self._batch_size(n_rows),
+            learning_rate=self.learning_rate,
+            patience=self.patience,
+            callbacks=self.callbacks or (),
+        )
+
+    def _batch_size(self, n_rows: int) -> int:
+        return self.batch_size
+
+    def _initialise(self, network: Network, train: Rows) -> None:
+        """Give a new member a starting point that depends on its training rows."""
+
+    def _calibrate(self, latent: Tensor, cohort: TrainingCohort) -> None:
+        """Learn from the ensemble's latent on the rows of `validation_mask_`."""
+
+    def _fit_cohort(self, cohort: TrainingCohort) -> None:
+        """Train the members, weigh them and calibrate; set `nets_` last."""
+        held_out = self._validation_mask(cohort)
+        train, valid = cohort.rows.take(~held_out), cohort.rows.take(held_out)
+        tasks = []
+        earlier = [net.module_ for net in getattr(self, "nets_", [])]
+        for member in range(self.n_members):
+            seed = cohort.seed()
+            if member < len(earlier):
+                network = deepcopy(earlier[member])
+            else:
+                network = self._new_network(train, seed)
+            tasks.append(Task(network, train, valid, seed))
+        nets = self._train(tasks, "Training")
+
+        self.validation_mask_ = held_out
+        self.weights_ = np.full(len(nets), 1 / len(nets))
+        if len(valid):
+            latents = self._member_latents(valid, nets)
+            if len(nets) > 1:
+                network = nets[0].module_.cpu()
+                self.weights_ = best_weights(network, latents, valid)
+            self._calibrate(self._average(latents), cohort)
+        self.nets_ = nets
+
+    def _validation_mask(self, cohort: TrainingCohort) -> np.ndarray:
+        split = cohort.split
+        earlier = getattr(self, "validation_mask_", np.zeros(0, bool))
+        if len(earlier) <= len(split.draws):
+            # In a warm start on appended rows, the earlier ones keep their side.
+            draws = split.draws.copy()
+            draws[: len(earlier)] += np.where(earlier, -1, 1)
+            split = replace(split, draws=draws)
+        return split.validation(self.validation_fraction)
+
+    def _new_network(self, train: Rows, seed: int) -> Network:
+        with seeded(seed):
+            network = self._build_network()
+            self._initialise(network, train)
+        return network
+
+    def _train(self, tasks: Sequence[Task], label: str) -> list[TrainingNet]:
+        return train_all(
+            tasks,
+            self._recipe(len(tasks[0].train)),
+            resolve_device(self.device),
+            self.n_jobs,
+            label if self.verbose else None,
+        )
+
+    # Prediction
+
+    def _place(
+        self, nets: Sequence[TrainingNet], rows: Rows
+    ) -> tuple[list[Network], Rows]:
+        """Put networks and rows on one device, in the precision of prediction."""
+        # Double precision costs little without scans, and hides the batch's rounding.
+        dtype = torch.float64 if rows.scans is None else torch.float32
+        # A model trained on a GPU still predicts on a machine without one.
+        lost = self.device.startswith("cuda") and not torch.cuda.is_available()
+        device = _CPU if lost else resolve_device(self.device)
+        networks = [net.module_.to(device, dtype).eval() for net in nets]
+        return networks, rows.to(device, dtype)
+
+    def _member_latents(
+        self, rows: Rows, nets: Sequence[TrainingNet] | None = None
+    ) -> Tensor:
+        """Return float64 latents of shape (members, rows, outputs), on the CPU."""
+        networks, rows = self._place(self.nets_ if nets is None else nets, rows)
+        latents = predict_latents(networks, rows, self._batch_size(len(rows)))
+        return latents.to(_CPU, torch.float64)
+
+    def _average(self, latents: Tensor) -> Tensor:
+        return torch.tensordot(torch.tensor(self.weights_), latents, dims=1)
+
+    def _latent(self, X: Any) -> Tensor:
+        """Return the ensemble's latent for the user's X."""
+        return self._average(self._member_latents(self._rows(self._frame(X))))
+
+    # scikit-learn and pickle
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "nets_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        if "nets_" in state:
+            state["nets_"] = [net.to_arrays() for net in self.nets_]
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(dict(state))
+        if "nets_" in state:
+            with seeded(0):
+                self.nets_ = [
+                    TrainingNet.from_arrays(self._build_network(), stored)
+                    for stored in state["nets_"]
+                ]
+
+
+def require_columns(frame: pd.DataFrame, names: Sequence[str]) -> None:
+    """Refuse parameters that name columns which X lacks."""
+    if absent := [name for name in names if name not in frame.columns]:
+        raise DataError(
+            f"X has no column {listing(map(repr, absent))}; it has "
+            f"{listing(frame.columns)}. Check the name, and in a Pipeline keep the "
+            "columns' names with set_output(transform='pandas')."
+        )
+
+
+def check_same_order(frame: pd.DataFrame, y: Any) -> None:
+    """Refuse a y that holds the same named patients as X, but in another order."""
+    if not isinstance(y, pd.Series) or frame.index.dtype.kind in "iu":
+        return  # Pipeline steps renumber rows, so numbers identify nobody.
+    if not y.index.equals(frame.index) and y.index.isin(frame.index).all():
+        row = np.argmax(y.index != frame.index)
+        raise DataError(
+            f"X and y list the patients in different orders: {frame.index[row]} would "
+            f"get the outcome of {y.index[row]}. Pass y.loc[X.index]."
+        )

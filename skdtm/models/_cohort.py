@@ -1,0 +1,68 @@
+"""The training rows of one fit, and which of them belong together."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from skdtm._training import Rows, Split, count_once, link_rows
+
+
+@dataclass
+class TrainingCohort:
+    """What `fit` knows of its data. It is never stored on the estimator.
+
+    Attributes
+    ----------
+    frame : DataFrame
+        The checked X.
+    rows : Rows
+        Its tensors, with the targets ``"weight"`` and ``"stratum"`` among others.
+    identities : list of array-like
+        Patient IDs and scan keys: rows that share one are the same patient.
+    random : RandomState
+        The source of every seed of this fit.
+    """
+
+    frame: pd.DataFrame
+    rows: Rows
+    identities: list[Any]
+    random: np.random.RandomState
+
+    def seed(self) -> int:
+        """Draw a seed for one network."""
+        return int(self.random.randint(2**31 - 2))
+
+    @cached_property
+    def patients(self) -> np.ndarray | None:
+        """Label the rows by patient; None if nothing identifies patients."""
+        return link_rows(len(self.rows), self.identities) if self.identities else None
+
+    @cached_property
+    def split(self) -> Split:
+        """Divide the rows, keeping each patient and all copies of a row together."""
+        strata = self._strata
+        # Equal inputs with different outcomes are a coincidence, not copies.
+        outcomes = pd.Series(strata).groupby(self._patterns).transform("nunique")
+        copies = np.where(outcomes == 1, self._patterns, np.nan)
+        units = link_rows(len(strata), [*self.identities, copies])
+        return Split(units, strata, self.random.random_sample(len(strata)))
+
+    @cached_property
+    def originals(self) -> np.ndarray:
+        """Mark the rows that are not an oversampler's copies."""
+        return count_once(self._patterns, self._strata)
+
+    @property
+    def _strata(self) -> np.ndarray:
+        return self.rows.targets["stratum"].numpy()
+
+    @cached_property
+    def _patterns(self) -> np.ndarray:
+        """Label the rows so that those with equal inputs agree."""
+        parts = [pd.factorize(pd.Series(key))[0][:, None] for key in self.identities]
+        parts += [x.unsqueeze(-1).flatten(1).numpy() for x in self.rows.inputs.values()]
+        contents = np.array([row.tobytes() for row in np.hstack(parts)], dtype=object)
+        return pd.factorize(contents)[0]

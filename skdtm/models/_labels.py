@@ -1,0 +1,99 @@
+"""Class labels: checking them, ordering them and choosing among them."""
+
+import operator
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils import assert_all_finite, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+
+from skdtm.exceptions import DataError, listing
+from skdtm.io._cells import is_missing, is_number, level_key, tidy
+
+_CUT = re.compile(r"\s*([<>]=?)\s*(.+?)\s*")
+_SIGNS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+
+
+def check_labels(y: Any, index: pd.Index) -> np.ndarray:
+    """Return y as an array of labels, refusing missing and misspelt ones."""
+    labels = column_or_1d(np.asarray(y), warn=True)
+    missing = pd.isna(labels)
+    text = [x for x in pd.unique(labels[~missing]) if isinstance(x, str)]
+    missing |= pd.Series(labels).isin([x for x in text if is_missing(tidy(x))])
+    if missing.any():
+        raise DataError(
+            f"The outcome y is missing (NaN) for {listing(index[missing])}. Leave these "
+            "patients out, for instance with cohort.dropna(subset=[outcome])."
+        )
+    if not text and labels.dtype == object and not isinstance(y, np.ndarray):
+        labels = np.array(labels.tolist())  # nullable numbers and booleans
+    if text and len(text) < len(pd.unique(labels)):
+        raise DataError(
+            f"The outcome y mixes numbers with the text {listing(map(repr, text))}. "
+            "Correct those cells."
+        )
+    spellings = pd.Series(text).groupby([level_key(tidy(x)) for x in text]).agg(list)
+    for variants in spellings:
+        if len(variants) > 1:
+            raise DataError(
+                f"The outcome y spells one class as {listing(map(repr, variants))}. "
+                "Choose one spelling; read_cohort does so when it reads a file."
+            )
+    if labels.dtype.kind == "f":
+        assert_all_finite(labels, input_name="y")
+    check_classification_targets(labels)
+    return labels
+
+
+def ordinal_ranks(labels: np.ndarray, declared: Sequence[Any] | None) -> np.ndarray:
+    """Return the place on the outcome's scale of each of the sorted labels."""
+    if declared is None:
+        if len(labels) > 2 and isinstance(labels[0], str):
+            raise DataError(
+                f"The order of the classes {listing(labels)} is unknown. Give it, from "
+                "lowest to highest, as classes=[...]. An ordered Categorical is not "
+                "enough, because cross_val_predict discards its order."
+            )
+        return np.arange(len(labels))
+    places = {label: place for place, label in enumerate(declared)}
+    if len(places) < len(declared):
+        raise DataError(f"classes lists a label twice: {listing(declared)}.")
+    unknown = [label for label in labels.tolist() if label not in places]
+    if not unknown:
+        order = [places[label] for label in labels.tolist()]
+    elif labels.dtype.kind == "i" and labels[0] >= 0 and labels[-1] == len(places) - 1:
+        # cross_val_predict has replaced each label by its place in sorted order.
+        order = [places[sorted(places)[code]] for code in labels]
+    else:
+        raise DataError(
+            f"y holds {listing(map(repr, unknown))}, which classes="
+            f"[{listing(map(repr, declared))}] lacks. List every class. Under "
+            "cross_val_predict, which renumbers labels, each listed class must also "
+            "occur in each training fold; if one is too rare, code the outcome as numbers."
+        )
+    return np.argsort(np.argsort(order))
+
+
+def select_classes(labels: np.ndarray, ranks: np.ndarray, target: Any) -> np.ndarray:
+    """Mark the classes that a label, or a cut such as ``">2"``, stands for."""
+    chosen = np.array([label == target for label in labels.tolist()])
+    if not chosen.any() and isinstance(target, str):
+        cut = _CUT.fullmatch(target)
+        compare, name = (_SIGNS[cut[1]], cut[2]) if cut else (operator.eq, target)
+        if (
+            labels.dtype.kind in "iuf"
+            and is_number(name)
+            and (np.diff(ranks) > 0).all()
+        ):
+            chosen = compare(labels, float(name))
+        elif name in (names := [str(label) for label in labels]):
+            chosen = compare(ranks, ranks[names.index(name)])
+    if chosen.all() or not chosen.any():
+        raise ValueError(
+            f"target={target!r} is neither one of the classes {listing(labels)} nor a "
+            f"cut between them, such as '>{labels[np.argmin(ranks)]}'."
+        )
+    return chosen

@@ -1,0 +1,145 @@
+"""What estimators that read scans have in common."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import replace
+from functools import partial
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import nn
+
+from skdtm._training import Recipe, Rows
+from skdtm.exceptions import DataError
+from skdtm.io import ScanLoader, is_scan_column, scan_key
+from skdtm.models._base import NetworkEstimator, require_columns
+from skdtm.nn import Augment, ConvBackbone
+
+
+class ScanMixin(NetworkEstimator):
+    """Read the `image` columns, and leave the others to the table."""
+
+    _parameter_constraints: dict[str, Any] = {
+        "image": [str, Integral, list, tuple, None],
+        "image_shape": "no_validation",  # the loader checks its own settings
+        "normalize": "no_validation",
+        "mask": [str, callable, None],
+        "augment": ["boolean", Augment],
+        "backbone": [nn.Module, list, tuple, None],
+    }
+    _allow_missing_scans = False
+
+    image: str | int | Sequence[str | int] | None
+    image_shape: Any
+    normalize: Any
+    mask: Any
+    augment: bool | Augment
+    backbone: Any
+
+    def _fit_inputs(self, frame: pd.DataFrame, weight: np.ndarray) -> None:
+        self.image_columns_ = self._find_images(frame)
+        self.mask_column_ = None
+        if isinstance(self.mask, str) and self.image_columns_:
+            self.mask_column_ = find_column(frame, self.mask)
+        masks = [] if self.mask_column_ is None else [self.mask_column_]
+        # The table goes first, since its faults are found in no time.
+        super()._fit_inputs(frame.drop(columns=[*self.image_columns_, *masks]), weight)
+        if self.image_columns_:
+            self.loader_ = ScanLoader(self.image_shape, self.normalize)
+            self.loader_.fit(frame[self.image_columns_], self._mask(frame))
+
+    def _find_images(self, frame: pd.DataFrame) -> list[str]:
+        if self.image is None:
+            # These are the columns that an array of scans turns into.
+            from_array = all(
+                name == f"image{c}" for c, name in enumerate(frame.columns)
+            )
+            scans = (
+                from_array and len(frame.columns) and is_scan_column(frame.iloc[:, 0])
+            )
+            return list(frame.columns) if scans else []
+        names = self.image if isinstance(self.image, list | tuple) else [self.image]
+        if not hasattr(self, "feature_names_in_") and all(
+            isinstance(name, str) for name in names
+        ):
+            # An earlier Pipeline step dropped the names, but scans are recognisable.
+            found = [column for column in frame if is_scan_column(frame[column])]
+            if len(found) == len(names):
+                return found
+        return [find_column(frame, name) for name in names]
+
+    def _mask(self, frame: pd.DataFrame) -> Any:
+        return self.mask if self.mask_column_ is None else frame[self.mask_column_]
+
+    def _rows(self, frame: pd.DataFrame) -> Rows:
+        rows = super()._rows(frame)
+        if not self.image_columns_:
+            return rows
+        scans = self.loader_.load(
+            frame[self.image_columns_],
+            self._mask(frame),
+            allow_missing=self._allow_missing_scans,
+        )
+        return replace(rows, scans=scans)
+
+    def _identities(self, frame: pd.DataFrame) -> list[Any]:
+        keys = [frame[name].map(scan_key).to_numpy() for name in self.image_columns_]
+        return super()._identities(frame) + keys
+
+    def _default_augment(self) -> Augment:
+        return Augment()
+
+    def _recipe(self, n_rows: int) -> Recipe:
+        recipe = super()._recipe(n_rows)
+        if not (self.augment and self.image_columns_):
+            return recipe
+        given = isinstance(self.augment, Augment)
+        augment: Any = self.augment if given else self._default_augment()
+        voxel_size = self.loader_.grid_.voxel_size
+        return replace(recipe, augment=partial(augment, voxel_size=voxel_size))
+
+    def _default_backbone(self, **options: Any) -> nn.Module:
+        """Build the estimator's own network; `options` may hold its `filters`."""
+        return ConvBackbone(len(self.image_columns_), **options)
+
+    def _build_backbone(self) -> tuple[nn.Module | None, int]:
+        """Return a new backbone and the number of features that it gives."""
+        if not self.image_columns_:
+            return None, 0
+        if not isinstance(self.backbone, nn.Module):
+            options = {} if self.backbone is None else {"filters": self.backbone}
+            default: Any = self._default_backbone(**options)
+            return default, default.out_features
+        backbone = deepcopy(self.backbone).cpu().float().eval()
+        shape = (2, len(self.image_columns_), *self.loader_.grid_.shape)
+        try:
+            with torch.no_grad():
+                output = backbone(torch.zeros(shape))
+        except (RuntimeError, ValueError) as error:
+            raise DataError(
+                f"The backbone cannot take a batch of scans of shape {shape}: {error}. "
+                "Match its input channels to `image`, and `image_shape` to its size."
+            ) from error
+        if not isinstance(output, torch.Tensor) or output.ndim not in (2, 5):
+            raise DataError(
+                "The backbone must return one tensor, of shape (n, features) or "
+                "(n, features, x, y, z). Wrap it in a module that does."
+            )
+        if output.ndim == 5:
+            backbone = nn.Sequential(backbone, nn.AdaptiveAvgPool3d(1), nn.Flatten())
+        return backbone, output.shape[1]
+
+
+def find_column(frame: pd.DataFrame, name: Any) -> str:
+    """Find a column by position, or by name with or without a transformer's prefix."""
+    if isinstance(name, Integral) and 0 <= int(name) < frame.shape[1]:
+        return frame.columns[name]
+    if name not in frame.columns:
+        prefixed = [column for column in frame if column.endswith(f"__{name}")]
+        if len(prefixed) == 1:
+            return prefixed[0]
+    require_columns(frame, [name])
+    return name

@@ -1,0 +1,61 @@
+"""The interface through which explainers see a model."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from skdtm._training import Rows
+from skdtm.io import ScanStack
+from skdtm.nn import Network
+
+__all__ = ["ModelView"]
+
+
+@dataclass(frozen=True)
+class ModelView:
+    """A fitted model applied to some patients, with one number each to explain.
+
+    The ensemble's latent is the sum of ``weights[m] * networks[m](**batch(rows))``,
+    and ``scalar(latent, rows)`` is the number to explain.
+
+    Attributes
+    ----------
+    networks : list of Network
+        The members, in evaluation mode.
+    weights : ndarray of shape (n_members,)
+        Their weights, which sum to one.
+    index : pandas.Index
+        The patients.
+    columns : list of str
+        The user's column behind each column of the ``"table"`` input.
+    scalar : callable
+        Maps latents of shape (k, n_outputs) and the k positions of their patients,
+        which may repeat, to k differentiable values in the output's units.
+    targets : sequence
+        What is explained for each patient, such as a class label.
+    rows : Rows
+        The encoded inputs, which `batch` slices.
+    """
+
+    networks: list[Network]
+    weights: np.ndarray
+    index: pd.Index
+    columns: list[str]
+    scalar: Callable[[Tensor, Any], Tensor]
+    targets: Sequence[Any]
+    rows: Rows
+
+    @property
+    def scans(self) -> ScanStack | None:
+        """The patients' scans on the model's grid; None for a model without scans."""
+        return self.rows.scans
+
+    def batch(self, rows: ArrayLike) -> dict[str, Tensor]:
+        """Return the networks' keyword arguments for the patients at these positions."""
+        return self.rows.batch(torch.tensor(np.asarray(rows), dtype=torch.long))[0]

@@ -1,0 +1,143 @@
+"""The contract that every estimator keeps, with tables and with scans."""
+
+import inspect
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from sklearn.base import BaseEstimator, clone, is_classifier
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import ColumnTransformer
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import skdtm.models
+import skdtm.preprocessing
+from skdtm.datasets import make_stroke_cohort
+from skdtm.exceptions import DataError
+
+pytestmark = pytest.mark.filterwarnings("ignore::skdtm.exceptions.SeparationWarning")
+
+# Settings under which an estimator is quick, where its defaults are not.
+QUICK = {}
+# At most two checks per estimator, each with its reason.
+EXPECTED_FAILURES = {}
+
+
+def discover():
+    for package in (skdtm.models, skdtm.preprocessing):
+        for name, cls in inspect.getmembers(package, inspect.isclass):
+            if issubclass(cls, BaseEstimator):
+                yield cls(**QUICK.get(name, {}))
+
+
+ESTIMATORS = list(discover())
+READ_SCANS = [model for model in ESTIMATORS if "image" in model.get_params()]
+
+
+def expected_failures(estimator):
+    return EXPECTED_FAILURES.get(type(estimator).__name__, {})
+
+
+@parametrize_with_checks(ESTIMATORS, expected_failed_checks=expected_failures)
+def test_scikit_learn_contract(estimator, check):
+    check(estimator)
+
+
+def test_every_public_estimator_is_discovered():
+    found = {type(estimator).__name__ for estimator in ESTIMATORS}
+    assert "DTMClassifier" in found
+    assert all(len(expected_failures(estimator)) <= 2 for estimator in ESTIMATORS)
+
+
+@pytest.fixture(scope="module")
+def cohort(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("phantoms")
+    return make_stroke_cohort(
+        36, shape=(12, 12, 8), folder=folder, random_state=0
+    ).frame
+
+
+@pytest.fixture(params=READ_SCANS, ids=lambda model: type(model).__name__)
+def case(request, cohort):
+    model = clone(request.param).set_params(image="dwi", max_epochs=2, random_state=0)
+    if "cross_fit" in model.get_params():
+        model.set_params(cross_fit=0)
+    y = cohort["poor_outcome"] if is_classifier(model) else 400.0 - 50 * cohort["mrs"]
+    return model, cohort[["dwi", "age", "sex", "nihss"]], y
+
+
+def output(model, X):
+    return model.predict_proba(X) if is_classifier(model) else model.predict(X)
+
+
+@pytest.mark.parametrize("container", ["pandas", "default"])
+def test_pipeline_with_column_transformer(case, container):
+    model, X, y = case
+    scale = ColumnTransformer(
+        [("z", StandardScaler(), ["age"])], remainder="passthrough"
+    )
+    pipeline = make_pipeline(scale.set_output(transform=container), clone(model))
+    # The estimator standardises too, so only the order of the columns changes.
+    alone = model.fit(X[["age", "dwi", "sex", "nihss"]], y)
+    np.testing.assert_allclose(
+        output(pipeline.fit(X, y), X), output(alone, X), rtol=1e-3
+    )
+
+
+def test_grid_search_in_parallel_matches_cross_val_score(case):
+    model, X, y = case
+    folds = KFold(2, shuffle=True, random_state=0)
+    scoring = "neg_log_loss" if is_classifier(model) else "neg_mean_absolute_error"
+    grid = {"learning_rate": [model.learning_rate, model.learning_rate / 10]}
+    search = GridSearchCV(
+        model, grid, cv=folds, scoring=scoring, n_jobs=2, error_score="raise"
+    ).fit(X, y)
+    serial = cross_val_score(
+        model, X, y, cv=folds, scoring=scoring, error_score="raise"
+    )
+    assert search.cv_results_["mean_test_score"][0] == pytest.approx(serial.mean())
+    assert len(search.predict(X)) == len(X)
+
+
+def test_calibrated_classifier(case):
+    model, X, y = case
+    if not is_classifier(model):
+        pytest.skip("only classifiers have probabilities to calibrate")
+    proba = CalibratedClassifierCV(model, cv=2).fit(X, y).predict_proba(X)
+    np.testing.assert_allclose(proba.sum(axis=1), 1)
+    assert proba[:, 1].std() > 0
+
+
+def test_clone_and_pickle(case):
+    model, X, y = case
+    expected = output(model.fit(X, y), X)
+    stored = pickle.dumps(model)
+    np.testing.assert_array_equal(output(pickle.loads(stored), X), expected)
+    np.testing.assert_array_equal(output(clone(model).fit(X, y), X), expected)
+    for private in (X.index[0], str(X["dwi"].iloc[0])):
+        assert private.encode() not in stored
+
+
+def test_global_generators_are_left_alone(case):
+    model, X, y = case
+    before = torch.get_rng_state(), np.random.get_state()[1:3]  # noqa: NPY002
+    pickle.loads(pickle.dumps(model.set_params(random_state=None).fit(X, y))).predict(X)
+    assert torch.equal(torch.get_rng_state(), before[0])
+    np.testing.assert_equal(np.random.get_state()[1:3], before[1])  # noqa: NPY002
+
+
+def test_array_of_scans_needs_no_table(case):
+    model, _, y = case
+    scans = np.random.default_rng(0).normal(size=(len(y), 2, 8, 8, 4))
+    model.set_params(image=None).fit(scans, y)
+    assert model.view(scans[:3]).batch([0, 2])["image"].shape == (2, 2, 8, 8, 4)
+
+
+def test_undeclared_scans_are_refused(case):
+    model, X, y = case
+    with pytest.raises(DataError, match="dwi"):
+        model.set_params(image=None).fit(X, y)
