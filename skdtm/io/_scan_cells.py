@@ -1,0 +1,138 @@
+"""What a cell of a scan column may hold: a path, or a scan in memory."""
+
+import os
+import time
+from collections.abc import Hashable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xxhash
+from nibabel.spatialimages import SpatialImage
+from numpy.typing import ArrayLike
+
+from skdtm.exceptions import ScanError
+
+__all__ = ["scan_column"]
+
+PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg")
+PAIR_SUFFIXES = (".hdr", ".img", ".hdr.gz", ".img.gz")
+SCAN_SUFFIXES = (".nii", ".nii.gz", ".mgz", ".mgh", *PAIR_SUFFIXES, *PICTURE_SUFFIXES)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ArrayScan:
+    """A handle to one scan in memory, which pandas treats as a single cell."""
+
+    voxels: np.ndarray
+    affine: np.ndarray | None = None
+
+    def __repr__(self) -> str:
+        return f"<scan {'x'.join(map(str, self.voxels.shape))}>"
+
+
+Scan = Path | ArrayScan
+
+
+def scan_column(array: ArrayLike, affine: ArrayLike | None = None) -> np.ndarray:
+    """Make a table column of scans that are already in memory.
+
+    Parameters
+    ----------
+    array : array-like of shape (n_scans, x, y, z) or (n_scans, x, y)
+        The voxels, which are not copied.
+    affine : array-like of shape (4, 4), default=None
+        Voxel indices to world millimetres, shared by all scans. Without it the
+        axes are taken to run right, anterior and superior, and each scan to fill
+        the model's field of view.
+
+    Returns
+    -------
+    ndarray of shape (n_scans,)
+        Light handles, to assign to a DataFrame column. Each pickles only its own
+        scan.
+
+    Examples
+    --------
+    >>> import numpy as np, pandas as pd
+    >>> X = pd.DataFrame({"dwi": scan_column(np.zeros((2, 8, 8, 4))), "age": [61, 74]})
+    >>> X["dwi"].iloc[0]
+    <scan 8x8x4>
+    """
+    voxels = np.asarray(array)
+    if voxels.ndim not in (3, 4) or voxels.dtype.kind not in "biuf":
+        raise ScanError(
+            "scan_column needs real numbers of shape (n_scans, x, y, z) or (n_scans, "
+            f"x, y), but got {voxels.dtype} of shape {voxels.shape}. Make one column "
+            "for each channel."
+        )
+    matrix = None if affine is None else np.array(affine, dtype=float)
+    if matrix is not None and matrix.shape != (4, 4):
+        raise ScanError(f"affine must have shape (4, 4), but has {matrix.shape}.")
+    return np.array([ArrayScan(scan, matrix) for scan in voxels], dtype=object)
+
+
+def is_missing(cell: Any) -> bool:
+    """Tell whether a cell names no scan."""
+    return not cell.strip() if isinstance(cell, str) else pd.isna(cell) is True
+
+
+def is_scan_column(column: pd.Series) -> bool:
+    """Tell whether any cell of a column is a scan or the name of a scan file."""
+    if column.dtype.kind != "O":
+        return False
+    return any(
+        isinstance(cell, ArrayScan | SpatialImage | os.PathLike)
+        or (isinstance(cell, str) and cell.strip().lower().endswith(SCAN_SUFFIXES))
+        for cell in column.to_numpy()
+    )
+
+
+def as_scan(cell: Any) -> Scan:
+    """Turn a cell that is not missing into an absolute path or a handle."""
+    if isinstance(cell, ArrayScan):
+        return cell
+    if isinstance(cell, SpatialImage):
+        return ArrayScan(np.asanyarray(cell.dataobj), cell.affine)
+    if isinstance(cell, str | os.PathLike):
+        return Path(os.fspath(cell).strip()).expanduser().absolute()
+    raise ScanError(
+        f"holds a value of type {type(cell).__name__}; give the path of a file, or "
+        "wrap arrays with skdtm.io.scan_column"
+    )
+
+
+def scan_key(cell: Any) -> Hashable:
+    """Return a value that cells naming the same scan share, or None if missing."""
+    if is_missing(cell):
+        return None
+    scan = as_scan(cell)
+    return os.path.realpath(scan) if isinstance(scan, Path) else scan_state(scan)
+
+
+def scan_state(scan: Scan) -> Hashable:
+    """Return a value that changes whenever the scan does."""
+    if isinstance(scan, ArrayScan):
+        content = xxhash.xxh3_128_digest(np.ascontiguousarray(scan.voxels).data)
+        affine = None if scan.affine is None else scan.affine.tobytes()
+        return content, scan.voxels.shape, scan.voxels.dtype.str, affine
+    files = [scan]
+    if scan.name.lower().endswith(PAIR_SUFFIXES):
+        # Header, voxels and SPM's orientation matrix lie in separate files.
+        stem = scan.with_suffix("").stem if scan.suffix.lower() == ".gz" else scan.stem
+        suffixes = [*PAIR_SUFFIXES, ".mat"]
+        suffixes += [suffix.upper() for suffix in suffixes]
+        files += filter(Path.exists, (scan.with_name(stem + s) for s in suffixes))
+    return tuple(map(_file_state, files))
+
+
+def _file_state(path: Path) -> Hashable:
+    stat = path.stat()
+    # A second write within one tick of the file system's clock would leave the
+    # same times, so a file that new is read only after the tick has passed.
+    tick = 0.02 if stat.st_ctime_ns % 10**9 else 2.0
+    if 0 <= (age := time.time() - stat.st_ctime) < tick:
+        time.sleep(tick - age)
+    return str(path), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns

@@ -1,0 +1,110 @@
+"""A decoded scan, cropped to what is not background, and what its values are."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import xxhash
+
+Values = Literal["blank", "binary", "probability", "labels", "intensity"]
+
+# Spline interpolation, as in a warp to standard space, overshoots 0 and 1.
+OVERSHOOT = 0.3
+MAX_LABEL = 32
+
+
+@dataclass(frozen=True)
+class Content:
+    """The sort and range of a scan's values, and a hash of them."""
+
+    values: Values
+    low: float
+    high: float
+    digest: str
+
+
+@dataclass(frozen=True, eq=False)
+class Volume:
+    """A scan of `shape` that is `background`, plus `core` from index `start` on.
+
+    Brains fill a fifth of their files and lesions far less, so working on the
+    core alone saves most of the time.
+    """
+
+    core: np.ndarray
+    start: tuple[int, ...]
+    shape: tuple[int, ...]
+    background: float = 0.0
+
+    @classmethod
+    def of(
+        cls, voxels: np.ndarray, slope: float = 1.0, intercept: float = 0.0
+    ) -> "Volume":
+        """Crop and scale stored voxels; those that are not finite count as zero."""
+        corners = voxels[np.ix_(*[[0, -1]] * 3)].ravel()
+        level = np.sort(corners)[3]
+        box = _bounding_box(voxels == level if level == level else np.isnan(voxels))
+        with np.errstate(over="ignore"):
+            core = voxels[box].astype(np.float32, order="F")
+            background = np.float32(level)
+        if (slope, intercept) != (1, 0):
+            core = core * np.float32(slope) + np.float32(intercept)
+            background = background * np.float32(slope) + np.float32(intercept)
+        if voxels.dtype.kind == "f" and not (finite := np.isfinite(core)).all():
+            core[~finite] = 0
+        if not np.isfinite(background):
+            background = np.float32(0)
+        if background:
+            core -= background
+        return cls(core, tuple(s.start for s in box), voxels.shape, float(background))
+
+    @property
+    def box(self) -> tuple[slice, ...]:
+        """Where the core lies in the scan."""
+        return tuple(
+            slice(start, start + side)
+            for start, side in zip(self.start, self.core.shape, strict=True)
+        )
+
+    def dense(self) -> np.ndarray:
+        """Return every voxel."""
+        voxels = np.full(self.shape, self.background, np.float32, order="F")
+        voxels[self.box] += self.core
+        return voxels
+
+    def content(self) -> Content:
+        """Describe the values."""
+        flat = self.core.ravel(order="F")
+        low = float(flat.min(initial=0)) + self.background
+        high = float(flat.max(initial=0)) + self.background
+        digest = xxhash.xxh3_128(flat.data)
+        digest.update(repr((self.start, self.core.shape, self.shape, low)).encode())
+        return Content(self._sort(flat, low, high), low, high, digest.hexdigest())
+
+    def _sort(self, flat: np.ndarray, low: float, high: float) -> Values:
+        if low == high:
+            return "blank"
+        zero, top = -self.background, high - self.background
+        # A sample rules out most intensity scans without a pass over every voxel.
+        if low == 0 and all(
+            ((part == zero) | (part == top)).all() for part in (flat[::97], flat)
+        ):
+            return "binary"
+        if low >= -OVERSHOOT and high <= 1 + OVERSHOOT:
+            return "probability"
+        if low == 0 and high <= MAX_LABEL and (flat == np.rint(flat)).all():
+            return "labels"
+        return "intensity"
+
+
+def _bounding_box(empty: np.ndarray) -> tuple[slice, ...]:
+    """Return the smallest box outside which `empty` is true."""
+    box = [slice(None)] * 3
+    # The slowest axis in memory goes first: it is the quickest to reduce.
+    for axis in np.argsort(np.abs(empty.strides))[::-1]:
+        others = tuple(other for other in range(3) if other != axis)
+        used = np.flatnonzero(~empty[tuple(box)].all(axis=others))
+        if not used.size:
+            return (slice(0, 0),) * 3
+        box[axis] = slice(int(used[0]), int(used[-1]) + 1)
+    return tuple(box)
