@@ -2,11 +2,15 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 
 # "None" is absent on purpose: in a clinical table it is an answer.
 MISSING = frozenset(
-    {"", "na", "n/a", "n.a.", "nan", "null", "<na>", "#n/a", ".", "-", "–", "—", "?"}
+    {"", "na", "n/a", "n.a.", "nan", "null", "<na>", "#n/a"}
+    | {"[not available]", "[not applicable]", "[not evaluated]"}  # TCGA
 )
+# Missing among numbers only: beside "+", a "-" is a test result.
+PLACEHOLDERS = frozenset(".-–—?")
 TRUTH = {"true": 1.0, "false": 0.0}
 
 _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
@@ -16,6 +20,9 @@ _DATE = re.compile(
     rf"|\d\d?[- ]{_MONTH}([- ]\d{{2,4}})?|{_MONTH}[- ](\d\d?,? )?\d{{2,4}})"
     r"([ T]\d\d?:\d\d.*)?",
     re.IGNORECASE,
+)
+_SCAN_FILE = re.compile(
+    r"\.(nii|hdr|img|mgz|mgh|png|jpe?g|dcm)(\.gz|\.bz2)?$", re.IGNORECASE
 )
 # AA, Aa and aa are three genotypes, whereas II and ii are one grade.
 _GENOTYPE = re.compile(r"([a-hj-z])\1", re.IGNORECASE)
@@ -29,6 +36,22 @@ def tidy(text: str) -> str:
 def level_key(text: str) -> str:
     """Reduce tidy text to what all spellings of its category share."""
     return text if _GENOTYPE.fullmatch(text) else text.casefold()
+
+
+def usual_spellings(counts: Iterable[tuple[str, float]]) -> dict[str, str]:
+    """Map each category's key to its most frequent spelling."""
+    totals: dict[str, dict[str, float]] = {}
+    for text, count in counts:
+        seen = totals.setdefault(level_key(text), {})
+        seen[text] = seen.get(text, 0) + count
+    return {
+        key: max(sorted(seen), key=seen.__getitem__) for key, seen in totals.items()
+    }
+
+
+def is_scan_path(text: str) -> bool:
+    """Tell whether text ends like the name of an image file."""
+    return _SCAN_FILE.search(text) is not None
 
 
 def is_missing(text: str) -> bool:

@@ -3,7 +3,6 @@
 import os
 import re
 import warnings
-from collections import Counter
 from decimal import Decimal
 from numbers import Real
 
@@ -11,13 +10,22 @@ import numpy as np
 import pandas as pd
 
 from skdtm.exceptions import DataError, DataWarning, listing
-from skdtm.io._cells import TRUTH, is_date, is_missing, is_number, level_key, tidy
+from skdtm.io._cells import (
+    PLACEHOLDERS,
+    TRUTH,
+    is_date,
+    is_missing,
+    is_number,
+    is_scan_path,
+    level_key,
+    tidy,
+    usual_spellings,
+)
 
 MAX_LEVELS = 1000
 
-_SCAN_FILE = re.compile(
-    r"\.(nii|hdr|img|mgz|mgh|png|jpe?g|dcm)(\.gz|\.bz2)?$", re.IGNORECASE
-)
+# Numbers that were never parsed: 22,5 or 1,234.5 or 45%.
+_UNPARSED = re.compile(r"[+-]?\d[\d.,' ]*%?")
 
 Value = float | str | None
 
@@ -46,31 +54,31 @@ class Column:
         for code in texts:
             self._refuse_path_or_date(code)
         if not self.declared:
-            if not texts:
+            words = [code for code in texts if self.values[code] not in PLACEHOLDERS]
+            if not texts or (numbers and not words):
                 return None
-            if numbers:
-                few = np.isin(self.codes, numbers).mean() < 0.1
-                raise self._mixed(numbers[0] if few else texts[0])
+            self._refuse_numbers(words, numbers)
 
         totals = np.bincount(self.codes % len(self.values), weights, len(self.values))
-        spellings: dict[str, Counter[str]] = {}
-        for value, total in zip(self.values, totals, strict=True):
-            if value is not None:
-                label = _label(value)
-                spellings.setdefault(level_key(label), Counter())[label] += total
+        spellings = usual_spellings(
+            (_label(value), total)
+            for value, total in zip(self.values, totals, strict=True)
+            if value is not None
+        )
         self._refuse_identifiers(len(spellings))
-        keys = list(spellings) if self.declared else sorted(spellings)
-        return [max(sorted(spellings[k]), key=spellings[k].__getitem__) for k in keys]
+        keys = spellings if self.declared else sorted(spellings)
+        return [spellings[key] for key in keys]
 
     def as_numbers(self) -> np.ndarray:
         """Return a float per row, NaN where missing."""
         for code, value in enumerate(self.values):
-            if isinstance(value, str):
+            if isinstance(value, str) and value not in PLACEHOLDERS:
                 raise DataError(
                     f"{self._cell(code)}, but the model was fitted on numbers there. "
                     "Correct the cell or leave it empty."
                 )
-        return np.array(self.values, dtype=float)[self.codes]
+        numbers = [v if isinstance(v, float) else np.nan for v in self.values]
+        return np.array(numbers)[self.codes]
 
     def as_codes(self, levels: list[str]) -> np.ndarray:
         """Return each row's position in `levels`, NaN where missing or unseen."""
@@ -127,7 +135,7 @@ class Column:
 
     def _refuse_path_or_date(self, code: int) -> None:
         text = str(self.values[code])
-        if _SCAN_FILE.search(text):
+        if is_scan_path(text):
             raise DataError(
                 f"{self._cell(code)}, which is the path of a scan. Name the column in "
                 "`image=` or `mask=`, or drop it."
@@ -149,12 +157,19 @@ class Column:
                 "it, name it in `group=`, or merge its values into a few categories."
             )
 
-    def _mixed(self, code: int) -> DataError:
-        return DataError(
-            f"{self._cell(code)}, so it mixes numbers and text. Correct the cell or "
-            "leave it empty. If the values are categories, declare the column "
-            "categorical."
-        )
+    def _refuse_numbers(self, words: list[int], numbers: list[int]) -> None:
+        remedy = "If the values are categories, declare the column categorical."
+        if words and all(_UNPARSED.fullmatch(str(self.values[c])) for c in words):
+            raise DataError(
+                f"{self._cell(words[0])}, which is text. Write it as a plain number "
+                f"with a decimal point. {remedy}"
+            )
+        if numbers:
+            few = np.isin(self.codes, numbers).mean() < 0.1
+            raise DataError(
+                f"{self._cell(numbers[0] if few else words[0])}, so it mixes numbers "
+                f"and text. Correct the cell or leave it empty. {remedy}"
+            )
 
     def _date(self, code: int) -> DataError:
         return DataError(

@@ -1,0 +1,146 @@
+"""Find the header and the data among the rows of a file."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import cached_property
+from itertools import chain, islice
+
+import numpy as np
+
+from skdtm.exceptions import DataError, listing
+from skdtm.io._cells import is_missing, tidy
+from skdtm.io._rows import Row, Rows, check_size
+
+_SEARCHED_ROWS = 40
+_CELLS_PER_BLOCK = 500_000
+_NUMERIC = re.compile(r"[\d.,+-]*")
+_SUMMARY = re.compile(
+    r"(grand )?(totals?|sum|mean|average|median|summe|gesamt|mittelwert|moyenne):?",
+    re.IGNORECASE,
+)
+
+
+@dataclass
+class Grid:
+    """A table as text: column names, row numbers in the file, and cells."""
+
+    names: list[str]
+    row_numbers: np.ndarray
+    blocks: list[np.ndarray]
+
+    def column(self, j: int) -> list[str]:
+        """List the cells of one column."""
+        return list(chain.from_iterable(block[j].tolist() for block in self.blocks))
+
+    def find(self, name: str) -> int:
+        """Locate a column, ignoring letter case unless that decides."""
+        matches = self._positions.get(tidy(name).casefold(), [])
+        if len(matches) > 1:
+            matches = [j for j in matches if self.names[j] == tidy(name)]
+        if len(matches) == 1:
+            return matches[0]
+        close = get_close_matches(name, self.names, n=1)
+        hint = f"Did you mean {close[0]!r}? " if close else ""
+        raise DataError(
+            f"there is no column {name!r}. {hint}The columns are {listing(self.names)}."
+        )
+
+    @cached_property
+    def _positions(self) -> dict[str, list[int]]:
+        positions: dict[str, list[int]] = {}
+        for j, name in enumerate(self.names):
+            positions.setdefault(name.casefold(), []).append(j)
+        return positions
+
+
+def read_grid(source: Rows, expected: Collection[str]) -> Grid:
+    """Skip what stands above the header, which should hold an `expected` name."""
+    rows = iter(source)
+    top = list(islice(rows, _SEARCHED_ROWS))
+    if not top:
+        raise DataError("the file is empty.")
+    start = _find_header([[tidy(cell) for cell in row] for _, row in top], expected)
+    header = top[start]
+    names = _column_names(header)
+    ragged = source.separator is None  # workbooks do not store empty cells
+    body = _even_rows(chain(top[start + 1 :], rows), header, ragged)
+
+    numbers: list[int] = []
+    blocks = []
+    while chunk := list(islice(body, _CELLS_PER_BLOCK // len(names))):
+        numbers += [number for number, _ in chunk]
+        check_size(len(numbers), len(names), len(numbers) * len(names))
+        # Packed strings take a quarter of the memory of Python's.
+        blocks.append(np.array([row for _, row in chunk], dtype="T").T)
+    if not numbers:
+        raise DataError(f"there are no rows below the header in row {header[0]}.")
+    grid = Grid(names, np.array(numbers), blocks)
+    _refuse_summary_row(grid)
+    return grid
+
+
+def _find_header(rows: Sequence[list[str]], expected: Collection[str]) -> int:
+    """Pick the first row that names the most columns."""
+    wanted = {tidy(name).casefold() for name in expected}
+    filled = Counter(j for row in rows for j, cell in enumerate(row) if cell)
+    most = max(filled.values())
+
+    def merit(row: list[str]) -> tuple[bool, int]:
+        # Sparse columns are left out, or a note in the margin would make a header.
+        cells = [cell for j, cell in enumerate(row) if cell and 2 * filled[j] > most]
+        words = {c for c in cells if not _NUMERIC.fullmatch(c) and not is_missing(c)}
+        # R and pandas leave the name of their row labels blank.
+        unnamed = 2 * (not row[0] and len(cells) > 1)
+        named = not wanted.isdisjoint(map(str.casefold, row))
+        return named, len(cells) + len(words) + unnamed
+
+    return max(range(len(rows)), key=lambda i: merit(rows[i]))
+
+
+def _column_names(header: Row) -> list[str]:
+    number, names = header[0], [tidy(cell) for cell in header[1]]
+    for name, count in Counter(names).items():
+        if name and count > 1:
+            places = listing(j for j, other in enumerate(names, 1) if other == name)
+            raise DataError(
+                f"row {number} names columns {places} alike: {name!r}. Rename or "
+                "delete all but one."
+            )
+    return names
+
+
+def _even_rows(rows: Iterator[Row], header: Row, ragged: bool) -> Iterator[Row]:
+    """Give every row the header's width, unless cells may have slipped."""
+    names = header[1]
+    width = len(names)
+    needed = max(j for j, name in enumerate(names, 1) if name.strip())
+    for number, row in rows:
+        if len(row) != width:
+            if not ragged and (len(row) < needed or "".join(row[width:]).strip()):
+                raise DataError(
+                    f"row {number} has {len(row)} cells, but the header in row "
+                    f"{header[0]} has {width}. Look for a note, a lost or extra "
+                    f"separator, or a cut in the row that starts with {row[0][:40]!r}."
+                )
+            row = row[:width] + [""] * (width - len(row))
+        if row != names and any(row):  # joined exports repeat their header
+            yield number, row
+
+
+def _refuse_summary_row(grid: Grid) -> None:
+    last = grid.blocks[-1][:, -1].tolist()
+    j, label = next((j, cell) for j, cell in enumerate(last) if cell)
+    if not _SUMMARY.fullmatch(label.strip()):
+        return
+    # "Total" is also an extent of resection, but then not among IDs or numbers.
+    above = [tidy(cell) for cell in grid.column(j)[:-1]]
+    if label.strip() not in above and (
+        len(set(above)) == len(above) > 2 or all(map(_NUMERIC.fullmatch, above))
+    ):
+        raise DataError(
+            f"row {grid.row_numbers[-1]} starts with {label!r}, so it looks like a "
+            "summary rather than a patient. Delete the row."
+        )

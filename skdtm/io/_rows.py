@@ -1,0 +1,201 @@
+"""The rows of a delimited file or workbook, as text."""
+
+import bz2
+import csv
+import gzip
+import io
+import lzma
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator
+from datetime import datetime
+from itertools import chain, islice
+from pathlib import Path
+from typing import IO, Any
+from xml.etree.ElementTree import ParseError
+
+import charset_normalizer
+import clevercsv
+
+from skdtm.exceptions import DataError, listing
+
+MAX_BYTES = 500 * 10**6
+MAX_CELLS = 50 * 10**6
+MAX_ROWS = 2 * 10**6
+MAX_COLUMNS = 100_000
+
+_OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_DAMAGE = (OSError, EOFError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
+_OTHER_FORMATS = {".xls", ".xlsb", ".ods", ".sav", ".dta", ".rds", ".sas7bdat"}
+
+Row = tuple[int, list[str]]
+
+
+class Rows:
+    """Iterates over a file's non-blank rows, numbered as a spreadsheet shows them.
+
+    `separator` is None for a workbook, whose numbers are written with `decimal`.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        sheet: str | None,
+        separator: str | None,
+        decimal: str | None,
+        encoding: str | None,
+    ) -> None:
+        self.separator: str | None = None
+        suffix = path.suffix.lower()
+        if suffix in _OTHER_FORMATS:
+            raise DataError(f"{suffix} files cannot be read. Save it as xlsx or CSV.")
+        if suffix in (".xlsx", ".xlsm"):
+            self._rows = _workbook_rows(path, sheet, decimal or ".")
+        else:
+            self._rows = self._delimited_rows(path, separator, encoding)
+
+    def __iter__(self) -> Iterator[Row]:
+        cells = 0
+        try:
+            for number, row in enumerate(self._rows, 1):
+                cells += len(row)
+                check_size(number, len(row), cells)
+                if any(map(str.strip, row)):
+                    yield number, row
+        except FileNotFoundError:
+            raise DataError("there is no such file.") from None
+        except _DAMAGE as error:
+            raise DataError(f"the file cannot be read ({error}).") from None
+
+    def _delimited_rows(
+        self, path: Path, separator: str | None, encoding: str | None
+    ) -> Iterator[list[str]]:
+        data = _as_utf8(_unpack(path), encoding)
+        lines = io.TextIOWrapper(io.BytesIO(data), "utf-8", newline="")
+        self.separator = separator or _sniff(lines)
+        n_lines = max(data.count(b"\n"), data.count(b"\r"))
+        check_size(n_lines, 0, n_lines + data.count(self.separator.encode()))
+        lines.seek(0)
+        # The reader takes a quote left open for one long cell; this row exposes it.
+        reader = csv.reader(
+            chain(lines, ["\0"]), delimiter=self.separator, skipinitialspace=True
+        )
+        number = 0
+        try:
+            for row in reader:
+                if row == ["\0"]:
+                    return
+                if row and row[-1].endswith("\0"):
+                    raise csv.Error
+                number += 1
+                yield row
+        except csv.Error:
+            raise DataError(
+                f"row {number + 1} opens a quotation mark that is never closed."
+            ) from None
+
+
+def check_size(rows: int, columns: int, cells: int) -> None:
+    """Refuse a table beyond the limits."""
+    if rows > MAX_ROWS or columns > MAX_COLUMNS or cells > MAX_CELLS:
+        raise DataError(
+            f"the table exceeds the limit of {MAX_ROWS:,} rows, {MAX_COLUMNS:,} "
+            f"columns or {MAX_CELLS:,} cells. Keep only the part that you need."
+        )
+
+
+def _check_bytes(size: int) -> None:
+    if size > MAX_BYTES:
+        raise DataError(
+            f"unpacked, the file exceeds the limit of {MAX_BYTES // 10**6} MB. Keep "
+            "only the part that you need."
+        )
+
+
+def _unpack(path: Path) -> bytes:
+    _check_bytes(path.stat().st_size)
+    if path.suffix.lower() != ".zip":
+        with _OPENERS.get(path.suffix.lower(), open)(path, "rb") as stream:
+            data = stream.read(MAX_BYTES + 1)
+        _check_bytes(len(data))
+        return data
+    with zipfile.ZipFile(path) as archive:
+        members = [
+            member
+            for member in archive.infolist()
+            if not member.is_dir() and not Path(member.filename).name.startswith(".")
+        ]
+        if len(members) != 1:
+            names = listing(member.filename for member in members) or "nothing"
+            raise DataError(f"the archive must hold one table, but holds {names}.")
+        _check_bytes(members[0].file_size)
+        try:
+            return archive.read(members[0])
+        except RuntimeError as error:  # a password, or an unknown compression
+            raise DataError(f"unpack the archive first ({error}).") from None
+
+
+def _as_utf8(data: bytes, encoding: str | None) -> bytes:
+    # A table has too few words to tell the single-byte code pages apart.
+    text = charset_normalizer.from_bytes(
+        data,
+        cp_isolation=[encoding] if encoding else ["utf_8", "utf_16", "cp1252"],
+        threshold=1.0,
+        preemptive_behaviour=False,
+    ).best()
+    if text is None:
+        raise DataError(
+            f"this is not text in {encoding or 'a usual encoding'}. Save it as "
+            "CSV UTF-8 or xlsx, or give its encoding."
+        )
+    return str(text).replace("\0", "").encode()
+
+
+def _sniff(lines: IO[str]) -> str:
+    filled = (line.rstrip("\r\n")[:2000] for line in lines if line.strip())
+    sample = "\n".join(islice(filled, 100))
+    dialect = clevercsv.Detector().detect(sample, delimiters=list(",;\t|"))
+    if dialect is None:
+        raise DataError("it is unclear what separates the columns. Give the separator.")
+    return dialect.delimiter or ","
+
+
+def _workbook_rows(path: Path, sheet: str | None, decimal: str) -> Iterator[list[str]]:
+    import openpyxl
+
+    with zipfile.ZipFile(path) as archive:
+        _check_bytes(sum(member.file_size for member in archive.infolist()))
+    try:
+        with path.open("rb") as stream:
+            book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
+            page = _choose_sheet(book, sheet)
+            page.reset_dimensions()  # some programs store wrong ones
+            for row in page.iter_rows():
+                yield [_cell_text(cell, decimal) for cell in row]
+    except (KeyError, ParseError) as error:
+        raise DataError(f"this is not a whole xlsx workbook ({error}).") from None
+
+
+def _choose_sheet(book: Any, name: str | None) -> Any:
+    if name is None:
+        shown = [page for page in book.worksheets if page.sheet_state == "visible"]
+        return (shown or book.worksheets)[0]
+    if name not in book.sheetnames:
+        raise DataError(f"there is no sheet {name!r}, only {listing(book.sheetnames)}.")
+    return book[name]
+
+
+def _cell_text(cell: Any, decimal: str) -> str:
+    value = cell.value
+    if value is None:
+        return ""
+    if isinstance(value, datetime):
+        return value.isoformat(" ").removesuffix(" 00:00:00")
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return str(value)
+    if value % 1:
+        return repr(value).replace(".", decimal)
+    # The format 000 is how a spreadsheet shows the number 7 as the ID 007.
+    padded = re.fullmatch("0+", cell.number_format)
+    return f"{int(value):0{padded.end() if padded else 1}d}"
