@@ -242,7 +242,7 @@ class TrainingNet(NeuralNet):
         if not math.isfinite(loss):
             raise TrainingError(
                 f"{name} became {loss} in epoch {len(self.history)}. Lower "
-                f"learning_rate (now {self.lr:g}) and check the inputs for extreme values."
+                f"learning_rate (now {self.lr:g}), and look for extreme inputs."
             )
         self.history.record(name, loss)
         return loss
@@ -263,7 +263,7 @@ class TrainingNet(NeuralNet):
 
 @torch.no_grad()
 def predict_latents(networks: Sequence[Network], rows: Rows, batch_size: int) -> Tensor:
-    """Return the latents, of shape (networks, rows, outputs), reading each scan once."""
+    """Return latents of shape (networks, rows, outputs), reading each scan once."""
     if rows.scans is None and "image" not in rows.inputs:
         values_per_row = sum(math.prod(x.shape[1:]) for x in rows.inputs.values())
         batch_size = max(batch_size, 2**15 // max(values_per_row, 8))
@@ -280,7 +280,7 @@ def predict_latents(networks: Sequence[Network], rows: Rows, batch_size: int) ->
 
 
 def _normalised(rows: Rows) -> Rows:
-    """Scale the weights to a mean of one, so that they do not act as a learning rate."""
+    """Scale the weights to a mean of one, lest they act as a learning rate."""
     weight = rows.targets["weight"]
     targets = {**rows.targets, "weight": weight / weight.mean()}
     return replace(rows, targets=targets)

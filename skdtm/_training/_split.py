@@ -82,7 +82,7 @@ class Split:
         return rank % n_folds
 
     def _ranks(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the place of each row's unit in its stratum, and the stratum's size."""
+        """Return the place of each row's unit in its stratum, and that one's size."""
         rows = pd.DataFrame(
             {"unit": self.units, "stratum": self.strata, "draw": self.draws}
         )

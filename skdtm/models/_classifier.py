@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from scipy.optimize import minimize
 from scipy.special import logsumexp, softmax
 from sklearn.base import ClassifierMixin
@@ -89,7 +88,7 @@ class NetworkClassifier(ClassifierMixin, NetworkEstimator):
             self.classes_ = np.unique(y)
             if len(self.classes_) < 2:
                 raise DataError(
-                    f"y holds only one class, {self.classes_[0]}: at least two are needed."
+                    f"y holds only one class, {self.classes_[0]}; two are needed."
                 )
         codes = pd.Index(self.classes_).get_indexer(y)
         if (codes < 0).any():

@@ -40,7 +40,7 @@ def train_all(
         total=len(tasks) * recipe.max_epochs,
         desc=label,
         disable=label is None,
-        bar_format="{desc}: {percentage:3.0f}%|{bar}| {elapsed}, at most {remaining} left",
+        bar_format="{l_bar}{bar}| {elapsed}, at most {remaining} left",
         delay=_QUIET_SECONDS,
         mininterval=1,
         leave=False,

@@ -25,8 +25,8 @@ def check_labels(y: Any, index: pd.Index) -> np.ndarray:
     missing |= pd.Series(labels).isin([x for x in text if is_missing(tidy(x))])
     if missing.any():
         raise DataError(
-            f"The outcome y is missing (NaN) for {listing(index[missing])}. Leave these "
-            "patients out, for instance with cohort.dropna(subset=[outcome])."
+            f"The outcome y is missing (NaN) for {listing(index[missing])}. Leave "
+            "these patients out, for instance with cohort.dropna(subset=[outcome])."
         )
     if not text and labels.dtype == object and not isinstance(y, np.ndarray):
         labels = np.array(labels.tolist())  # nullable numbers and booleans
@@ -72,7 +72,7 @@ def ordinal_ranks(labels: np.ndarray, declared: Sequence[Any] | None) -> np.ndar
             f"y holds {listing(map(repr, unknown))}, which classes="
             f"[{listing(map(repr, declared))}] lacks. List every class. Under "
             "cross_val_predict, which renumbers labels, each listed class must also "
-            "occur in each training fold; if one is too rare, code the outcome as numbers."
+            "occur in each training fold; if one is too rare, code y as numbers."
         )
     return np.argsort(np.argsort(order))
 

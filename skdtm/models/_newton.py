@@ -154,7 +154,7 @@ class _Problem:
 def _maximise(
     problem: _Problem, estimate: Tensor, penalty: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Return the maximum, the information there, and which parameters are off bounds."""
+    """Return the maximum, the information there, and the parameters off bounds."""
     floor = torch.full_like(estimate, -math.inf)
     floor[1 : problem.n_theta] = 0
     total = float(problem.weight.sum())

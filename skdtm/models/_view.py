@@ -57,5 +57,5 @@ class ModelView:
         return self.rows.scans
 
     def batch(self, rows: ArrayLike) -> dict[str, Tensor]:
-        """Return the networks' keyword arguments for the patients at these positions."""
+        """Return the networks' inputs for the patients at these positions."""
         return self.rows.batch(torch.tensor(np.asarray(rows), dtype=torch.long))[0]

@@ -1,5 +1,6 @@
 """Displays that draw results and keep the numbers they drew."""
 
+from skdtm.plot._forest import ForestDisplay
 from skdtm.plot._maps import MapDisplay, MeanMapDisplay
 from skdtm.plot._similarity import SimilarityDisplay
 from skdtm.plot._survival_agreement import (
@@ -9,6 +10,7 @@ from skdtm.plot._survival_agreement import (
 from skdtm.plot._survival_curves import RiskGroupDisplay, SurvivalCurveDisplay
 
 __all__ = [
+    "ForestDisplay",
     "MapDisplay",
     "MeanMapDisplay",
     "RiskGroupDisplay",
