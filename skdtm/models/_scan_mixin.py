@@ -14,7 +14,8 @@ from torch import nn
 
 from skdtm._training import Recipe, Rows
 from skdtm.exceptions import DataError
-from skdtm.io import ScanLoader, is_scan_column, scan_key
+from skdtm.io import ScanLoader
+from skdtm.io._scan_cells import is_scan_column, scan_key
 from skdtm.models._base import NetworkEstimator, require_columns
 from skdtm.nn import Augment, ConvBackbone
 

@@ -16,7 +16,7 @@ from torch import Tensor
 from skdtm._training import Recipe, Rows, TrainingNet
 from skdtm._validation import Interval, Options, StrOptions
 from skdtm.exceptions import SeparationWarning, listing
-from skdtm.io import is_scan_column
+from skdtm.io._scan_cells import is_scan_column
 from skdtm.models._base import NetworkEstimator
 from skdtm.models._cohort import TrainingCohort
 from skdtm.models._ensemble import Task
