@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from skdtm.exceptions import ScanError
 
-__all__ = ["scan_column"]
+__all__ = ["is_scan_column", "scan_column", "scan_key"]
 
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg")
 PAIR_SUFFIXES = (".hdr", ".img", ".hdr.gz", ".img.gz")
