@@ -5,7 +5,10 @@ from contextlib import contextmanager
 from itertools import pairwise
 from numbers import Integral
 
+import torch
 from torch import Tensor, nn
+
+from skdtm.nn._fused import fused_block
 
 __all__ = ["ConvBackbone", "plain"]
 
@@ -13,6 +16,7 @@ _LAYERS = {
     "2d": (nn.Conv2d, nn.MaxPool2d, nn.AdaptiveAvgPool2d),
     "3d": (nn.Conv3d, nn.MaxPool3d, nn.AdaptiveAvgPool3d),
 }
+_CHANNELS_LAST = {"2d": torch.channels_last, "3d": torch.channels_last_3d}
 
 
 class ConvBlock(nn.Module):
@@ -41,6 +45,11 @@ class ConvBackbone(nn.Module):
     Each block is a same-padded 3×3×3 convolution, 2×2×2 max pooling that keeps
     an odd last slice, and ReLU. There is no normalisation layer, so every block
     acts locally and a scan's features do not depend on the rest of its batch.
+
+    In training mode the convolutions run in bfloat16 where the processor has
+    instructions for it; weights, features and evaluation mode stay float32. On
+    the CPU each block is one fused step that calls no submodule and has first
+    derivatives only: use `plain` for hooks or higher derivatives.
 
     Parameters
     ----------
@@ -110,7 +119,28 @@ class ConvBackbone(nn.Module):
         """
         if self.conv == "2d":
             image = image.movedim(-1, 2).flatten(1, 2)
-        return self.pool(self.blocks(image)).flatten(1)
+        if self._plain or image.dtype != torch.float32:
+            return self.pool(self.blocks(image)).flatten(1)
+        reduced = self.training and _has_bfloat16(image.device)
+        if image.is_cpu:
+            dtype = torch.bfloat16 if reduced else torch.float32
+            for block in self.blocks:
+                image = fused_block(image, block.conv.weight, block.conv.bias, dtype)
+        elif image.is_cuda:
+            with torch.autocast("cuda", torch.bfloat16, enabled=reduced):
+                image = self.blocks(image.to(memory_format=_CHANNELS_LAST[self.conv]))
+        else:
+            image = self.blocks(image)
+        return self.pool(image.float()).flatten(1)
+
+
+def _has_bfloat16(device: torch.device) -> bool:
+    """Tell whether the device has bfloat16 instructions; emulation is slow."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu.get_capabilities().get(
+        "avx512_bf16", False
+    )
 
 
 @contextmanager
