@@ -4,6 +4,8 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
+from skdtm.io._scan_cells import SCAN_SUFFIXES
+
 # "None" is absent on purpose: in a clinical table it is an answer.
 MISSING = frozenset(
     {"", "na", "n/a", "n.a.", "nan", "null", "<na>", "#n/a"}
@@ -20,9 +22,6 @@ _DATE = re.compile(
     rf"|\d\d?[- ]{_MONTH}([- ]\d{{2,4}})?|{_MONTH}[- ](\d\d?,? )?\d{{2,4}})"
     r"([ T]\d\d?:\d\d.*)?",
     re.IGNORECASE,
-)
-_SCAN_FILE = re.compile(
-    r"\.(nii|hdr|img|mgz|mgh|png|jpe?g|dcm)(\.gz|\.bz2)?$", re.IGNORECASE
 )
 # AA, Aa and aa are three genotypes, whereas II and ii are one grade.
 _GENOTYPE = re.compile(r"([a-hj-z])\1", re.IGNORECASE)
@@ -51,7 +50,7 @@ def usual_spellings(counts: Iterable[tuple[str, float]]) -> dict[str, str]:
 
 def is_scan_path(text: str) -> bool:
     """Tell whether text ends like the name of an image file."""
-    return _SCAN_FILE.search(text) is not None
+    return text.lower().endswith(SCAN_SUFFIXES)
 
 
 def is_missing(text: str) -> bool:

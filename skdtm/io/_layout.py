@@ -12,9 +12,8 @@ import numpy as np
 
 from skdtm.exceptions import DataError, listing
 from skdtm.io._cells import is_missing, tidy
-from skdtm.io._rows import Row, Rows, check_size
+from skdtm.io._rows import SEARCHED_ROWS, Row, Rows, check_size
 
-_SEARCHED_ROWS = 40
 _CELLS_PER_BLOCK = 500_000
 _NUMERIC = re.compile(r"[\d.,+-]*")
 _SUMMARY = re.compile(
@@ -59,7 +58,7 @@ class Grid:
 def read_grid(source: Rows, expected: Collection[str]) -> Grid:
     """Skip what stands above the header, which should hold an `expected` name."""
     rows = iter(source)
-    top = list(islice(rows, _SEARCHED_ROWS))
+    top = list(islice(rows, SEARCHED_ROWS))
     if not top:
         raise DataError("the file is empty.")
     start = _find_header([[tidy(cell) for cell in row] for _, row in top], expected)
@@ -121,8 +120,8 @@ def _even_rows(rows: Iterator[Row], header: Row, ragged: bool) -> Iterator[Row]:
         if len(row) != width:
             if not ragged and (len(row) < needed or "".join(row[width:]).strip()):
                 raise DataError(
-                    f"row {number} has {len(row)} cells, but the header in row "
-                    f"{header[0]} has {width}. Look for a note, a lost or extra "
+                    f"the header in row {header[0]} has {width} cells, but row "
+                    f"{number} has {len(row)}. Look for a note, a lost or extra "
                     f"separator, or a cut in the row that starts with {row[0][:40]!r}."
                 )
             row = row[:width] + [""] * (width - len(row))

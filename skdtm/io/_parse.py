@@ -138,8 +138,6 @@ class Parser:
     @cached_property
     def _table_mark(self) -> str | None:
         """The decimal mark that the table's unambiguous numbers use, if any."""
-        if self.separator is None:
-            return "."
         sample = self.grid.blocks[0].ravel().tolist()
         votes = Counter(map(_shown_mark, {cell.strip() for cell in sample}))
         if votes[","] and (self.separator == ";" or votes[","] > votes["."]):

@@ -8,23 +8,27 @@ import lzma
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from datetime import datetime
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
 from xml.etree.ElementTree import ParseError
 
-import charset_normalizer
+import chardet
 import clevercsv
 
 from skdtm.exceptions import DataError, listing
+from skdtm.io._cells import tidy
 
 MAX_BYTES = 500 * 10**6
 MAX_CELLS = 50 * 10**6
 MAX_ROWS = 2 * 10**6
 MAX_COLUMNS = 100_000
+SEARCHED_ROWS = 40
 
+# A table has too few words to tell the other code pages from these.
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252"]
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _DAMAGE = (OSError, EOFError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
 _OTHER_FORMATS = {".xls", ".xlsb", ".ods", ".sav", ".dta", ".rds", ".sas7bdat"}
@@ -35,23 +39,25 @@ Row = tuple[int, list[str]]
 class Rows:
     """Iterates over a file's non-blank rows, numbered as a spreadsheet shows them.
 
-    `separator` is None for a workbook, whose numbers are written with `decimal`.
+    `separator` is None for a workbook. Its numbers are written with `decimal`, and
+    its default sheet is the first with the `expected` column names.
     """
 
     def __init__(
         self,
         path: Path,
-        sheet: str | None,
-        separator: str | None,
-        decimal: str | None,
-        encoding: str | None,
+        sheet: str | None = None,
+        separator: str | None = None,
+        decimal: str | None = None,
+        encoding: str | None = None,
+        expected: Collection[str] = (),
     ) -> None:
         self.separator: str | None = None
         suffix = path.suffix.lower()
         if suffix in _OTHER_FORMATS:
             raise DataError(f"{suffix} files cannot be read. Save it as xlsx or CSV.")
         if suffix in (".xlsx", ".xlsm"):
-            self._rows = _workbook_rows(path, sheet, decimal or ".")
+            self._rows = _workbook_rows(path, sheet, expected, decimal or ".")
         else:
             self._rows = self._delimited_rows(path, separator, encoding)
 
@@ -137,19 +143,20 @@ def _unpack(path: Path) -> bytes:
 
 
 def _as_utf8(data: bytes, encoding: str | None) -> bytes:
-    # A table has too few words to tell the single-byte code pages apart.
-    text = charset_normalizer.from_bytes(
-        data,
-        cp_isolation=[encoding] if encoding else ["utf_8", "utf_16", "cp1252"],
-        threshold=1.0,
-        preemptive_behaviour=False,
-    ).best()
-    if text is None:
+    encoding = (
+        encoding
+        or chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)[
+            "encoding"
+        ]
+    )
+    try:
+        text = data.decode(encoding or "utf-8")
+    except (UnicodeError, LookupError) as error:
         raise DataError(
-            f"this is not text in {encoding or 'a usual encoding'}. Save it as "
-            "CSV UTF-8 or xlsx, or give its encoding."
-        )
-    return str(text).replace("\0", "").encode()
+            f"this cannot be read as text ({error}). Save it as CSV UTF-8 or xlsx, or "
+            "give its encoding."
+        ) from None
+    return text.replace("\0", "").removeprefix("\ufeff").encode()
 
 
 def _sniff(lines: IO[str]) -> str:
@@ -161,7 +168,9 @@ def _sniff(lines: IO[str]) -> str:
     return dialect.delimiter or ","
 
 
-def _workbook_rows(path: Path, sheet: str | None, decimal: str) -> Iterator[list[str]]:
+def _workbook_rows(
+    path: Path, sheet: str | None, expected: Collection[str], decimal: str
+) -> Iterator[list[str]]:
     import openpyxl
 
     with zipfile.ZipFile(path) as archive:
@@ -169,21 +178,32 @@ def _workbook_rows(path: Path, sheet: str | None, decimal: str) -> Iterator[list
     try:
         with path.open("rb") as stream:
             book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
-            page = _choose_sheet(book, sheet)
-            page.reset_dimensions()  # some programs store wrong ones
-            for row in page.iter_rows():
+            for page in book.worksheets:
+                page.reset_dimensions()  # some programs store wrong ones
+            for row in _choose_sheet(book, sheet, expected).iter_rows():
                 yield [_cell_text(cell, decimal) for cell in row]
     except (KeyError, ParseError) as error:
         raise DataError(f"this is not a whole xlsx workbook ({error}).") from None
 
 
-def _choose_sheet(book: Any, name: str | None) -> Any:
+def _choose_sheet(book: Any, name: str | None, expected: Collection[str]) -> Any:
     if name is None:
         shown = [page for page in book.worksheets if page.sheet_state == "visible"]
-        return (shown or book.worksheets)[0]
+        return max(shown or book.worksheets, key=lambda page: _fit(page, expected))
     if name not in book.sheetnames:
         raise DataError(f"there is no sheet {name!r}, only {listing(book.sheetnames)}.")
     return book[name]
+
+
+def _fit(page: Any, expected: Collection[str]) -> tuple[int, bool]:
+    """Rate a sheet by the expected names near its top, then by holding a table."""
+    top = [
+        {tidy(str(value)).casefold() for value in row if value is not None}
+        for row in page.iter_rows(max_row=SEARCHED_ROWS, values_only=True)
+    ]
+    wanted = {tidy(name).casefold() for name in expected}
+    named = max((len(wanted & row) for row in top), default=0)
+    return named, sum(len(row) > 1 for row in top) > 1
 
 
 def _cell_text(cell: Any, decimal: str) -> str:

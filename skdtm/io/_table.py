@@ -45,7 +45,7 @@ def read_table(
     missing : mapping of str to collection, optional
         Further codes for a missing value, by column: ``{"mrs": [9, "lost"]}``.
     sheet : str, optional
-        The sheet of a workbook; by default the first visible one.
+        The sheet of a workbook; by default the first with the named columns.
     separator : str, optional
         The character between cells; by default it is detected.
     decimal : {".", ","}, optional
@@ -74,7 +74,7 @@ def read_table(
     missing = missing or {}
     named = [*text, *(columns or ()), *missing]
     try:
-        rows = Rows(Path(path).expanduser(), sheet, separator, decimal, encoding)
+        rows = Rows(Path(path).expanduser(), sheet, separator, decimal, encoding, named)
         grid = read_grid(rows, named)
         chosen = {name: grid.find(name) for name in named}
         if columns is None:

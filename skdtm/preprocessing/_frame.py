@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, validate_data
 
 from skdtm.exceptions import DataError, listing
+from skdtm.io._scan_cells import scan_column
 
 
 def as_frame(
@@ -89,8 +90,6 @@ def _from_array(estimator: BaseEstimator, X: Any) -> pd.DataFrame:
 
 
 def _from_scans(array: np.ndarray) -> pd.DataFrame:
-    from skdtm.io import scan_column
-
     channels = [array] if array.ndim == 4 else array.swapaxes(0, 1)
     return pd.DataFrame(
         {f"image{c}": scan_column(scans) for c, scans in enumerate(channels)}

@@ -65,3 +65,12 @@ def test_unusable_shapes(table):
         Encode().fit(table[["age", "age"]])
     with pytest.raises(DataError, match="single slices"):
         Encode().fit(np.zeros((4, 8, 8)))
+
+
+def test_voxel_arrays_become_scan_columns():
+    scans = np.arange(3 * 2 * 8.0).reshape(3, 2, 2, 2, 2)
+    frame = as_frame(Encode(), scans, reset=True)
+    assert list(frame) == ["image0", "image1"]
+    np.testing.assert_array_equal(frame["image1"][2].voxels, scans[2, 1])
+    with pytest.raises(TypeError, match=r"'image0'.*image="):
+        Encode().fit(scans[:, 0])
