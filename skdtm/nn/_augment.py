@@ -9,10 +9,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from skdtm.nn._threads import spread
+
 __all__ = ["Augment"]
 
 _AXES = {"LR": 0, "RL": 0, "AP": 1, "PA": 1, "IS": 2, "SI": 2}
 _LIMITS = {"zoom": 0.5, "shift": 0.5, "rotation": 180, "probability": 1}
+_VOXELS_PER_THREAD = 2**15
 
 
 @dataclass(frozen=True)
@@ -92,13 +95,20 @@ class Augment:
             len(images), 11, generator=generator, device=generator.device
         )
         chance, flips, amounts = draws.cpu().split([1, 3, 7], dim=1)
-        result = images.clone()
+        result = images.detach().clone()
         rows = _where(chance[:, 0] < self.probability, images)
         if len(rows) and (self.zoom or self.shift or self.rotation):
             affines = self._affines(2 * amounts - 1, images.shape[2:], voxel_size)
-            result[rows] = _warp(
-                images[rows], affines.to(images, non_blocking=True)[rows]
-            )
+            affines = affines.to(images, non_blocking=True)
+
+            def warp(some: Tensor) -> None:
+                result[some] = _warp(result[some], affines[some])
+
+            if images.is_cpu:
+                scans = math.ceil(_VOXELS_PER_THREAD / images[0].numel())
+                list(spread(warp, rows.split(scans)))
+            else:
+                warp(rows)
         for axis in self._flip_axes():
             rows = _where(flips[:, axis] < 0.5, images)
             result[rows] = result[rows].flip(2 + axis)

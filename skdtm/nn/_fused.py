@@ -5,8 +5,10 @@ to main memory costs more than computing it, so here it exists only tile by tile
 and the backward pass keeps only the place of each maximum.
 """
 
-from collections.abc import Iterator
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -14,15 +16,18 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
 
-_TILE_BYTES = 2**21
+from skdtm.nn._threads import spread
+
+_TILE_BYTES = 2**21  # of convolution output; timings are flat from 1 to 4 MB
+_TILE_PRODUCTS = 2**26  # less work than this does not repay a thread
 _CHANNELS_LAST = torch.channels_last_3d
-_ONES, _ZEROS, _TWOS = [1] * 3, [0] * 3, [2] * 3
+_ZEROS, _ONES, _TWOS = [0] * 3, [1] * 3, [2] * 3
 
 
 def fused_block(
     volume: Tensor, weight: Tensor, bias: Tensor, dtype: torch.dtype
 ) -> Tensor:
-    """Return ``relu(max_pool(conv(volume)))`` in `dtype`, in two or three dimensions."""
+    """Return ``relu(max_pool(conv(volume)))`` in `dtype`, for a 2D or 3D kernel."""
     if volume.ndim == 4:
         return fused_block(volume[:, :, None], weight[:, :, None], bias, dtype)[:, :, 0]
     return _FusedBlock.apply(volume, weight, bias, dtype)
@@ -30,7 +35,7 @@ def fused_block(
 
 @dataclass(frozen=True)
 class _Tile:
-    """Some scans of a batch, and a range of their first spatial axis."""
+    """Some scans of a batch, from `start` to `stop` along their first axis."""
 
     scans: slice
     start: int
@@ -42,13 +47,15 @@ class _Tile:
         return self.stop - self.start == self.length
 
     def padding(self, weight: Tensor) -> list[int]:
-        """What the convolution pads; a slab brings its own rim instead."""
+        """Return the convolution's padding; a slab brings its own rim instead."""
         return [weight.shape[2] // 2 if self.whole else 0, 1, 1]
 
     def pooled(self, output: Tensor) -> Tensor:
+        """Return the part of the block's output that the tile gives."""
         return output[self.scans, :, self.start // 2 : (self.stop + 1) // 2]
 
     def source(self, volume: Tensor) -> Tensor:
+        """Return the part of the block's input that the tile depends on."""
         return volume[self.scans, :, max(self.start - 1, 0) : self.stop + 1]
 
     def inside(self, slab: Tensor) -> Tensor:
@@ -58,34 +65,40 @@ class _Tile:
         return slab[:, :, int(self.start == 0) : self.length - self.start + 1]
 
     def read(self, volume: Tensor, dtype: torch.dtype) -> Tensor:
+        """Return the convolution's input: the source, with zeros beyond the scan."""
         source = self.source(volume)
-        if self.whole:
+        if self.whole or (self.start > 0 and self.stop < self.length):
             return source.to(dtype, memory_format=_CHANNELS_LAST)
         n, channels, _, y, z = source.shape
-        slab = _empty((n, channels, self.stop - self.start + 2, y, z), dtype)
-        if source.shape != slab.shape:
-            slab.zero_()
+        slab = _empty((n, channels, self.stop - self.start + 2, y, z), dtype).zero_()
         self.inside(slab).copy_(source)
         return slab
 
 
-def _tiles(shape: torch.Size, dtype: torch.dtype) -> Iterator[_Tile]:
-    """Cut a convolution's output, of this shape, into tiles that fit the cache."""
-    n, channels, length, y, z = shape
-    planes = _TILE_BYTES // (channels * y * z * dtype.itemsize)
-    # Given a single scan, torch often leaves oneDNN for a far slower kernel.
-    scans = max(2, planes // length)
-    thickness = max(2, planes // scans) if planes < 2 * length else length
-    if thickness < length:
-        thickness -= thickness % 2
-    groups = max(1, n // scans)
-    for group in range(groups):
-        rows = slice(group * n // groups, (group + 1) * n // groups)
-        for start in range(0, length, thickness):
-            yield _Tile(rows, start, min(start + thickness, length), length)
+def _tiles(shape: Sequence[int], weight: Tensor) -> list[_Tile]:
+    """Cut a batch into tiles that fit the cache and can keep several cores busy."""
+    n, _, length, y, z = shape
+    voxels = n * length * y * z
+    for_cache = math.ceil(voxels * len(weight) * weight.itemsize / _TILE_BYTES)
+    for_cores = min(voxels * weight.numel() // _TILE_PRODUCTS, 16)
+    count = max(for_cache, 2 ** for_cores.bit_length() // 2, 1)
+    # Given a single float32 scan, torch may leave oneDNN for a far slower kernel.
+    fewest_scans = 2 if weight.dtype == torch.float32 else 1
+    groups = min(count, max(n // fewest_scans, 1))
+    windows = (length + 1) // 2
+    slabs = min(max(round(count / groups), 1), windows)
+    return [
+        _Tile(slice(first, last), 2 * start, min(2 * stop, length), length)
+        for first, last in _even_ranges(n, groups)
+        for start, stop in _even_ranges(windows, slabs)
+    ]
 
 
-def _empty(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+def _even_ranges(total: int, count: int) -> list[tuple[int, int]]:
+    return list(pairwise(total * i // count for i in range(count + 1)))
+
+
+def _empty(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
     return torch.empty(shape, dtype=dtype, device="cpu", memory_format=_CHANNELS_LAST)
 
 
@@ -94,58 +107,65 @@ class _FusedBlock(torch.autograd.Function):
     def forward(
         ctx: Any, volume: Tensor, weight: Tensor, bias: Tensor, dtype: torch.dtype
     ) -> Tensor:
-        weight = weight.to(dtype, memory_format=_CHANNELS_LAST)
-        bias = bias.to(dtype)
+        weight, bias = weight.to(dtype, memory_format=_CHANNELS_LAST), bias.to(dtype)
         n, _, *size = volume.shape
         output = _empty((n, len(weight), *((s + 1) // 2 for s in size)), dtype)
-        ctx.tiles = list(_tiles(torch.Size((n, len(weight), *size)), dtype))
-        places = []
-        for tile in ctx.tiles:
-            full = F.conv3d(
-                tile.read(volume, dtype), weight, bias, padding=tile.padding(weight)
-            )
+
+        def run(tile: _Tile) -> Tensor | None:
+            slab = tile.read(volume, dtype)
+            full = F.conv3d(slab, weight, bias, padding=tile.padding(weight))
             top, place = F.max_pool3d(full, 2, ceil_mode=True, return_indices=True)
             torch.clamp_min(top, 0, out=tile.pooled(output))
-            if any(ctx.needs_input_grad):
-                places.append(place.int())
-        ctx.save_for_backward(volume, weight, output, *places)
+            return place.int() if any(ctx.needs_input_grad) else None
+
+        ctx.tiles = _tiles(volume.shape, weight)
+        ctx.save_for_backward(volume, weight, output, *spread(run, ctx.tiles))
         return output
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         volume, weight, output, *places = ctx.saved_tensors
-        wanted = list(ctx.needs_input_grad[:3])
-        totals = [
-            torch.zeros_like(volume) if wanted[0] else None,
-            torch.zeros_like(weight, dtype=torch.float32) if wanted[1] else None,
-            torch.zeros(len(weight)) if wanted[2] else None,
-        ]
+        wanted = ctx.needs_input_grad[:3]
         aten = torch.ops.aten
-        for tile, place in zip(ctx.tiles, places, strict=True):
+
+        def run(piece: tuple[_Tile, Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+            tile, place = piece
             top = aten.threshold_backward(tile.pooled(grad), tile.pooled(output), 0)
-            like = _empty(
-                (*top.shape[:2], tile.stop - tile.start, *volume.shape[3:]), top.dtype
-            )
+            shape = (*top.shape[:2], tile.stop - tile.start, *volume.shape[3:])
             full = aten.max_pool3d_with_indices_backward(
-                top, like, _TWOS, _TWOS, _ZEROS, _ONES, True, place.long()
+                top,
+                _empty(shape, top.dtype),
+                kernel_size=_TWOS,
+                stride=_TWOS,
+                padding=_ZEROS,
+                dilation=_ONES,
+                ceil_mode=True,
+                indices=place.long(),
             )
-            parts = aten.convolution_backward(
+            return aten.convolution_backward(
                 full,
                 tile.read(volume, top.dtype),
                 weight,
-                [len(weight)],
-                _ONES,
-                tile.padding(weight),
-                _ONES,
-                False,
-                _ZEROS,
-                1,
-                wanted,
+                bias_sizes=[len(weight)],
+                stride=_ONES,
+                padding=tile.padding(weight),
+                dilation=_ONES,
+                transposed=False,
+                output_padding=_ZEROS,
+                groups=1,
+                output_mask=wanted,
             )
-            if wanted[0]:
-                tile.source(totals[0]).add_(tile.inside(parts[0]))
-            for i in (1, 2):
-                if wanted[i]:
-                    totals[i] += parts[i]
-        return *totals, None
+
+        parts = spread(run, list(zip(ctx.tiles, places, strict=True)))
+        d_volume = torch.zeros_like(volume) if wanted[0] else None
+        d_weight = torch.zeros_like(weight, dtype=torch.float32)
+        d_bias = d_weight.new_zeros(len(weight))
+        for tile, (of_volume, of_weight, of_bias) in zip(ctx.tiles, parts, strict=True):
+            if d_volume is not None:
+                tile.source(d_volume).add_(tile.inside(of_volume))
+            if wanted[1]:
+                d_weight += of_weight
+            if wanted[2]:
+                d_bias += of_bias
+        return d_volume, d_weight, d_bias, None

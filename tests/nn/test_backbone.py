@@ -125,3 +125,25 @@ def test_backward_pass_keeps_no_full_size_activation():
 def test_bad_settings_are_named(settings):
     with pytest.raises(ValueError, match=next(iter(settings))):
         ConvBackbone(1, **settings)
+
+
+@pytest.mark.parametrize("reduced", [False, True])
+@pytest.mark.parametrize("shape", [(8, 1, 20, 24, 17), (1, 2, 40, 30, 12)])
+def test_gradients_are_the_same_bits_at_any_thread_count(
+    shape, reduced, threads, monkeypatch
+):
+    monkeypatch.setattr(_backbone, "_has_bfloat16", lambda device: reduced)
+    backbone, image = build(shape, (32, 32))
+    results = []
+    for count in (1, 2, 3):
+        threads(count)
+        results.append(features_and_gradients(backbone.train(), image))
+    torch.testing.assert_close(results[1:], [results[0]] * 2, rtol=0, atol=0)
+
+
+def test_callers_modes_do_not_disturb_the_fused_path(threads):
+    threads(2)
+    backbone, image = build((4, 1, 8, 8, 8), (4, 4))
+    expected = backbone(image)
+    with torch.inference_mode(), torch.autocast("cpu"):
+        assert torch.equal(backbone(image), expected)
