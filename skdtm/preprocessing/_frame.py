@@ -23,8 +23,8 @@ def as_frame(
     estimator : estimator
         Its `n_features_in_` and `feature_names_in_` are set or checked.
     X : DataFrame or array-like
-        Unnamed columns become x0, x1, ... An array of shape
-        (n, [channels,] x, y, z) becomes scan columns image0, image1, ...
+        Unnamed columns become x0, x1, ... Only a DataFrame may have none. An
+        array of shape (n, [channels,] x, y, z) becomes scan columns image0, ...
     reset : bool
         True in `fit`. Otherwise named columns may come in any order, and those
         that `fit` did not see are dropped.
@@ -43,10 +43,12 @@ def as_frame(
         raise DataError(f"X has several columns named {listing(repeated)}: keep one.")
     if len(frame) == 0:
         raise DataError("X has no rows: at least one patient is needed.")
-    if frame.shape[1] == 0:
-        check_array(np.empty(frame.shape), estimator=estimator)
+    if reset and frame.columns.empty:  # the null model
+        estimator.n_features_in_ = 0
+        estimator.feature_names_in_ = np.array([], dtype=object)
+        return frame
 
-    named = frame.columns.inferred_type == "string"
+    named = frame.columns.inferred_type == "string" or frame.columns.empty
     known = None if reset else getattr(estimator, "feature_names_in_", None)
     if known is not None and named:
         expected = pd.Index(known)

@@ -74,3 +74,8 @@ def test_voxel_arrays_become_scan_columns():
     np.testing.assert_array_equal(frame["image1"][2].voxels, scans[2, 1])
     with pytest.raises(TypeError, match=r"'image0'.*image="):
         Encode().fit(scans[:, 0])
+
+
+def test_a_table_may_have_no_columns(table):
+    model = Encode().fit(table[[]])
+    assert model.transform(table[[]]).shape == model.transform(table).shape == (3, 0)
