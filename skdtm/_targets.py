@@ -51,9 +51,17 @@ def survival_target(time: ArrayLike, event: ArrayLike) -> NDArray[np.void]:
         times.index = event.index
     else:
         events.index = times.index
-    y = np.empty(len(times), dtype=[("event", bool), ("time", np.float64)])
-    y["time"], y["event"] = _checked_times(times), _checked_events(events)
+    y = join_survival(_checked_times(times), _checked_events(events))
     _require_event(y["event"])
+    return y
+
+
+def join_survival(
+    time: NDArray[np.float64], event: NDArray[np.bool_]
+) -> NDArray[np.void]:
+    """Pack times and event indicators that are already checked."""
+    y = np.empty(len(time), dtype=[("event", bool), ("time", np.float64)])
+    y["time"], y["event"] = time, event
     return y
 
 
@@ -105,6 +113,23 @@ def check_survival(
     if require_event:
         _require_event(event)
     return time, np.array(event)
+
+
+def time_range(
+    time: NDArray[np.float64], event: NDArray[np.bool_]
+) -> tuple[float, float]:
+    """Return the span that the data describe: first event to end of follow-up.
+
+    An event at time zero moves the start to the smallest positive time.
+    """
+    first = max(time[event].min(), time[time > 0].min(initial=np.inf))
+    if first >= time.max():
+        raise DataError(
+            "A survival model needs two different positive times, and an event before "
+            f"the later one, but y (n_samples={len(time)}) holds only the times "
+            f"{listing(np.unique(time))}, with events at {listing(np.unique(time[event]))}."
+        )
+    return float(first), float(time.max())
 
 
 def _series(values: ArrayLike, name: str) -> pd.Series:

@@ -1,5 +1,6 @@
 """Read cohort tables, scans and gene graphs."""
 
+from skdtm.io._brats import read_brats, read_brats_survival
 from skdtm.io._cohort import read_cohort
 from skdtm.io._scan_cells import is_scan_column, scan_column, scan_key
 from skdtm.io._scan_loader import ScanLoader
@@ -10,6 +11,8 @@ __all__ = [
     "ScanLoader",
     "ScanStack",
     "is_scan_column",
+    "read_brats",
+    "read_brats_survival",
     "read_cohort",
     "read_table",
     "scan_column",

@@ -5,6 +5,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from skdtm._targets import check_survival
+from skdtm._validation import check_sample_weight
 from skdtm.exceptions import DataError
 from skdtm.metrics._kaplan_meier import censoring_weights
 from skdtm.metrics._survival_checks import check_horizons, check_predictions
@@ -15,7 +16,9 @@ __all__ = ["concordance_index", "time_dependent_auc", "uno_concordance_index"]
 _TIE = 1e-8
 
 
-def concordance_index(y: ArrayLike, risk: ArrayLike) -> float:
+def concordance_index(
+    y: ArrayLike, risk: ArrayLike, *, sample_weight: ArrayLike | None = None
+) -> float:
     """Compute Harrell's C, in O(n log n) time.
 
     Two patients are comparable if one had the event before the other's event, or
@@ -28,6 +31,8 @@ def concordance_index(y: ArrayLike, risk: ArrayLike) -> float:
         Plain times, or a target made by :func:`skdtm.survival_target`.
     risk : array-like of shape (n_samples,)
         Higher for patients expected to have the event sooner.
+    sample_weight : array-like of shape (n_samples,), optional
+        How many times each row counts.
 
     Returns
     -------
@@ -41,7 +46,8 @@ def concordance_index(y: ArrayLike, risk: ArrayLike) -> float:
     0.667
     """
     time, event = check_survival(y)
-    return _concordance(time, event, risk, np.ones(len(time)))
+    weight = check_sample_weight(sample_weight, time, ensure_non_negative=True)
+    return _concordance(time, event, risk, weight, weight)
 
 
 def uno_concordance_index(
@@ -80,7 +86,7 @@ def uno_concordance_index(
     weight[counted] = censoring_weights(
         y if y_train is None else y_train, time[counted]
     )
-    return _concordance(time, event, risk, weight**2)
+    return _concordance(time, event, risk, weight**2, np.ones(len(time)))
 
 
 def time_dependent_auc(
@@ -141,9 +147,9 @@ def resampled_concordance(y: ArrayLike, risk: ArrayLike, counts: NDArray) -> NDA
 
 
 def _concordance(
-    time: NDArray, event: NDArray, risk: ArrayLike, weight: NDArray
+    time: NDArray, event: NDArray, risk: ArrayLike, earlier: NDArray, later: NDArray
 ) -> float:
-    wins, pairs = _pair_totals(time, event, risk, weight[None], np.ones((1, len(time))))
+    wins, pairs = _pair_totals(time, event, risk, earlier[None], later[None])
     if pairs[0] == 0:
         raise DataError(
             "No two patients are comparable: the C-index needs an event that "

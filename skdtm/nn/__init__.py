@@ -5,6 +5,7 @@ from skdtm.nn._backbone import ConvBackbone, plain
 from skdtm.nn._distributions import DISTRIBUTIONS, Distribution
 from skdtm.nn._likelihood import interval_log_prob, log_likelihood
 from skdtm.nn._network import Network
+from skdtm.nn._time_regression import TimeRegressionNetwork
 from skdtm.nn._transformation import TransformationNetwork
 
 __all__ = [
@@ -13,6 +14,7 @@ __all__ = [
     "ConvBackbone",
     "Distribution",
     "Network",
+    "TimeRegressionNetwork",
     "TransformationNetwork",
     "interval_log_prob",
     "log_likelihood",
