@@ -2,7 +2,7 @@
 
 from skdtm.io._brats import read_brats, read_brats_survival
 from skdtm.io._cohort import read_cohort
-from skdtm.io._scan_cells import is_scan_column, scan_column, scan_key
+from skdtm.io._scan_cells import scan_column
 from skdtm.io._scan_loader import ScanLoader
 from skdtm.io._scan_stack import ScanStack
 from skdtm.io._table import read_table
@@ -10,11 +10,9 @@ from skdtm.io._table import read_table
 __all__ = [
     "ScanLoader",
     "ScanStack",
-    "is_scan_column",
     "read_brats",
     "read_brats_survival",
     "read_cohort",
     "read_table",
     "scan_column",
-    "scan_key",
 ]

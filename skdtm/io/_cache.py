@@ -70,6 +70,8 @@ class ArrayCache:
                     self._spill(oldest, evicted)
 
     def _spill(self, key: Hashable, array: np.ndarray) -> None:
+        if array.nbytes > self.disk_bytes or not array.size:
+            return
         if self._file is None:
             free = shutil.disk_usage(tempfile.gettempdir()).free
             self._capacity = min(self.disk_bytes, free // 2)
@@ -94,8 +96,19 @@ def _bound(variable: str, default: float) -> int:
     return int(float(os.environ.get(variable, default)) * 2**30)
 
 
-CACHE = ArrayCache(_bound("SKDTM_CACHE_GB", 2), _bound("SKDTM_SPILL_GB", 64))
+_MEMORY = _bound("SKDTM_CACHE_GB", 2)
+
+# Scans on a model's grid, and scans as decoded, for when another grid may follow.
+RESAMPLED = ArrayCache(_MEMORY * 3 // 4, _bound("SKDTM_SPILL_GB", 64))
+DECODED = ArrayCache(_MEMORY // 4, 0)
+
+
+def clear_cache() -> None:
+    """Forget every cached scan."""
+    RESAMPLED.clear()
+    DECODED.clear()
+
 
 # A forked child would share the spill file, and its position, with its parent.
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=CACHE.clear)
+    os.register_at_fork(after_in_child=clear_cache)

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,11 +30,14 @@ class Grid:
     space : tuple of tuple of float, or None
         The grid's affine, if the training scans share one space. Otherwise None,
         and the grid is centred on each scan.
+    scan_shape : tuple of int, or None
+        The shape of a typical training scan.
     """
 
     shape: tuple[int, ...]
     voxel_size: tuple[float, ...]
     space: tuple[tuple[float, ...], ...] | None = None
+    scan_shape: tuple[int, ...] | None = None
 
     @property
     def extent(self) -> np.ndarray:
@@ -43,31 +46,53 @@ class Grid:
 
     def onto(self, header: Header) -> np.ndarray:
         """Return the affine from grid indices to a scan's reoriented indices."""
-        if 1 in header.shape and 1 not in self.shape:
-            raise ScanError("is a single slice, but the model's scans are volumes")
+        if any(n == 1 < side for n, side in zip(header.shape, self.shape, strict=True)):
+            raise ScanError(
+                f"is a single slice ({_sides(header.shape)}), but the model's grid is "
+                f"{_sides(self.shape)}"
+            )
         if not header.measured:
+            self._check_proportions(header.shape)
             return stretch(self.shape, header.shape)
         if self.space is not None:
             space = np.array(self.space)
-            if _lies_in(header, space, self.shape):
-                return np.linalg.inv(header.affine) @ space
-        ratio = _extent(header) / self.extent
-        if ratio.min() > _IMPLAUSIBLE or ratio.max() < 1 / _IMPLAUSIBLE:
-            raise ScanError(
-                f"spans {_millimetres(_extent(header))}, but the model's field of view "
-                f"is {_millimetres(self.extent)}; check the voxel size in the headers"
-            )
+            to_scan = np.linalg.inv(header.affine) @ space
+            meets = overlaps(to_scan, self.shape, header.shape)
+            if meets and _lies_in(header, space, self.shape):
+                # It may be cropped to a lesion, so only other units are too small.
+                self._check_size(header, smallest=1 / 200)
+                return to_scan
+        self._check_size(header, smallest=1 / _IMPLAUSIBLE)
         linear = _axes(header) * self.voxel_size
         centre = apply_affine(header.affine, _middle(header.shape))
         centred = from_matvec(linear, centre - linear @ _middle(self.shape))
         return np.linalg.inv(header.affine) @ centred
 
+    def _check_size(self, header: Header, smallest: float) -> None:
+        ratio = _extent(header) / self.extent
+        if ratio.min() > _IMPLAUSIBLE or ratio.max() < smallest:
+            raise ScanError(
+                f"spans {_sides(_extent(header))} mm, but the model's field of view is "
+                f"{_sides(self.extent)} mm; check the voxel size in its header"
+            )
+
+    def _check_proportions(self, shape: Sequence[int]) -> None:
+        """Refuse a bare volume that stretching would visibly distort."""
+        if self.scan_shape is None or 1 in shape:
+            return
+        ratio = np.divide(shape, self.scan_shape)
+        if ratio.max() > 1.25 * ratio.min() and tuple(shape) != self.shape:
+            raise ScanError(
+                f"is an array of {_sides(shape)} with no affine, but the training "
+                f"scans are {_sides(self.scan_shape)}; give scan_column its affine"
+            )
+
 
 def choose_grid(headers: Sequence[Header], shape: Sequence[int] | None) -> Grid:
     """Cover the scans' fields of view, with `shape` or at their own resolution."""
-    headers = [header for header in headers if header.measured] or headers
-    headers = [header for header in headers if 1 not in header.shape] or headers
+    headers = _typical(headers)
     extents = np.array([_extent(header) for header in headers])
+    scan_shape = np.quantile([h.shape for h in headers], 0.5, axis=0, method="lower")
     widest = headers[extents.prod(axis=1).argmax()]
     shared = [
         header
@@ -82,16 +107,20 @@ def choose_grid(headers: Sequence[Header], shape: Sequence[int] | None) -> Grid:
         corners = np.vstack([_corners(h.affine, h.shape) for h in shared]) @ axes
         centre = axes @ (corners.min(axis=0) + corners.max(axis=0)) / 2
         extent = np.maximum(extent, np.ptp(corners, axis=0))
+    flat = scan_shape == 1
     if shape is None:
-        native = np.quantile([h.voxel_size for h in headers], 0.5, 0, method="lower")
-        flat = np.array([header.shape for header in headers]).max(axis=0) == 1
+        sizes = [header.voxel_size for header in headers]
+        native = np.quantile(sizes, 0.5, axis=0, method="lower")
         shape = _automatic_shape(extent, np.where(flat, extent, native))
+    elif len(shape) == 2:
+        shape = np.insert(shape, flat.argmax() if flat.any() else 2, 1).tolist()
     voxel_size = extent / shape
     if common:
         linear = axes * voxel_size
         affine = from_matvec(linear, centre - linear @ _middle(shape))
         space = tuple(map(tuple, affine.tolist()))
-    return Grid(tuple(map(int, shape)), tuple(voxel_size.tolist()), space)
+    sides = tuple(map(int, shape))
+    return Grid(sides, tuple(voxel_size.tolist()), space, tuple(scan_shape.tolist()))
 
 
 def stretch(shape: Sequence[int], onto: Sequence[int]) -> np.ndarray:
@@ -104,6 +133,19 @@ def overlaps(to_scan: np.ndarray, shape: Sequence[int], scan: Sequence[int]) -> 
     """Tell whether a grid of `shape` reaches into a scan's field of view."""
     corners = _corners(to_scan, shape) + 0.5
     return bool((corners.max(axis=0) > 0).all() and (corners.min(axis=0) < scan).all())
+
+
+def _typical(headers: Sequence[Header]) -> Sequence[Header]:
+    """Leave out the odd scans, so that they are the ones to be refused."""
+    headers = [header for header in headers if header.measured] or headers
+    headers = [header for header in headers if 1 not in header.shape] or headers
+    extents = np.array([_extent(header) for header in headers])
+    ratios = (extents / np.median(extents, axis=0)).min(axis=1)
+    return [
+        header
+        for header, ratio in zip(headers, ratios, strict=True)
+        if header.in_template or ratio <= _IMPLAUSIBLE
+    ]
 
 
 def _automatic_shape(extent: np.ndarray, native: np.ndarray) -> list[int]:
@@ -123,9 +165,9 @@ def _lies_in(header: Header, affine: np.ndarray, shape: Sequence[int]) -> bool:
     field of view contains the other, as after cropping or padding. Scans straight
     from a scanner are shifted against each other instead.
     """
-    to_grid = np.linalg.inv(affine) @ header.affine
-    if header.in_template and overlaps(to_grid, header.shape, shape):
+    if header.in_template:
         return True
+    to_grid = np.linalg.inv(affine) @ header.affine
     corners = _corners(to_grid, header.shape) + 0.5
     below, above = -corners.min(axis=0), corners.max(axis=0) - shape
     # Resampling to another resolution moves the edges by up to a voxel.
@@ -155,5 +197,5 @@ def _corners(affine: np.ndarray, shape: Sequence[int]) -> np.ndarray:
     return apply_affine(affine, np.array(list(edges)))
 
 
-def _millimetres(extent: np.ndarray) -> str:
-    return " x ".join(f"{side:.3g}" for side in extent) + " mm"
+def _sides(lengths: Iterable[float]) -> str:
+    return " x ".join(f"{length:.4g}" for length in lengths)

@@ -10,8 +10,6 @@ from skdtm.io._volume import MAX_LABEL, OVERSHOOT, Content
 
 METHODS = ("auto", "zscore", "cohort", "mask", "none")
 
-_UNSUITED = {"mask": ("labels", "intensity"), "map": ("intensity",)}
-
 Moments = tuple[float, float]
 
 
@@ -56,6 +54,10 @@ class Scaling:
         """Whether the channel is standardised."""
         return self.method in ("zscore", "cohort")
 
+    def binarises(self, content: Content) -> bool:
+        """Tell whether a scan's labels must be merged into one before resampling."""
+        return self.method == "mask" and content.values == "labels"
+
     def terms(self, content: Content, layers: np.ndarray) -> tuple[float, float]:
         """Return what to subtract from one scan, and what to multiply it by."""
         self._check(content)
@@ -67,7 +69,7 @@ class Scaling:
             return 0.0, 0.0
         if self.method in ("mask", "map") and content.values in ("binary", "blank"):
             # Masks are saved with 1, 255 or any other value inside.
-            is_label = self.method == "map" and content.high <= self.scale
+            is_label = self.method == "map" and content.high <= self.scale + 0.5
             if content.high > 0 and not is_label:
                 return 0.0, 1 / content.high
         return self.center, 1 / self.scale
@@ -84,9 +86,13 @@ class Scaling:
     def _check(self, content: Content) -> None:
         remedy = "check the file, or choose a method with `normalize`"
         if self.method == "zscore" and self.guessed:
-            if content.values == "binary" and content.high == 1:
+            if content.values == "binary" and abs(content.high - 1) < 1e-3:
                 raise ScanError(f"is a mask, in a column of intensity scans; {remedy}")
-        elif content.values in _UNSUITED.get(self.method, ()):
+        elif (
+            self.method in ("mask", "map")
+            and content.values == "intensity"
+            and max(content.high, -content.low) > 2 * self.scale
+        ):
             raise ScanError(
                 f"holds values from {content.low:.4g} to {content.high:.4g}, in a "
                 f"column of masks or probability maps; {remedy}"
@@ -106,11 +112,11 @@ def choose_scaling(
         return Scaling(method)
     contents = [content for content in contents if content.values != "blank"]
     sorts = [content.values for content in contents]
-    if set(sorts) <= {"binary"}:
+    masks = sorts.count("binary") + sorts.count("labels")
+    if 2 * sorts.count("binary") > len(sorts) or not sorts:
         return Scaling("mask", guessed=True)
     # Values that stay far below one are a unit such as mm²/s, not probabilities.
     faint = max(content.high for content in contents) < 0.1
-    masks = sorts.count("binary") + sorts.count("labels")
     if faint or sorts.count("intensity") >= max(masks, 1):
         return Scaling("zscore", guessed=True)
     labels = [c.high for c in contents if 1 + OVERSHOOT < c.high <= MAX_LABEL]

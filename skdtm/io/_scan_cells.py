@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from skdtm.exceptions import ScanError
 
-__all__ = ["is_scan_column", "scan_column", "scan_key"]
+__all__ = ["scan_column"]
 
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg")
 PAIR_SUFFIXES = (".hdr", ".img", ".hdr.gz", ".img.gz")
@@ -26,7 +26,7 @@ SCAN_SUFFIXES = (".nii", ".nii.gz", ".mgz", ".mgh", *PAIR_SUFFIXES, *PICTURE_SUF
 class ArrayScan:
     """A handle to one scan in memory, which pandas treats as a single cell."""
 
-    voxels: np.ndarray
+    voxels: Any  # an array, or nibabel's proxy for one
     affine: np.ndarray | None = None
 
     def __repr__(self) -> str:
@@ -95,7 +95,7 @@ def as_scan(cell: Any) -> Scan:
     if isinstance(cell, ArrayScan):
         return cell
     if isinstance(cell, SpatialImage):
-        return ArrayScan(np.asanyarray(cell.dataobj), cell.affine)
+        return ArrayScan(cell.dataobj, cell.affine)
     if isinstance(cell, str | os.PathLike):
         return Path(os.fspath(cell).strip()).expanduser().absolute()
     raise ScanError(
@@ -115,9 +115,10 @@ def scan_key(cell: Any) -> Hashable:
 def scan_state(scan: Scan) -> Hashable:
     """Return a value that changes whenever the scan does."""
     if isinstance(scan, ArrayScan):
-        content = xxhash.xxh3_128_digest(np.ascontiguousarray(scan.voxels).data)
+        voxels = np.ascontiguousarray(scan.voxels)
+        content = xxhash.xxh3_128_digest(voxels.data)
         affine = None if scan.affine is None else scan.affine.tobytes()
-        return content, scan.voxels.shape, scan.voxels.dtype.str, affine
+        return content, voxels.shape, voxels.dtype.str, affine
     files = [scan]
     if scan.name.lower().endswith(PAIR_SUFFIXES):
         # Header, voxels and SPM's orientation matrix lie in separate files.

@@ -1,7 +1,7 @@
 """Open scans: check what their headers claim, then decode their voxels."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +14,13 @@ from PIL import Image, ImageOps
 from zlib_ng import gzip_ng
 
 from skdtm.exceptions import ScanError
-from skdtm.io._scan_cells import PICTURE_SUFFIXES, SCAN_SUFFIXES, ArrayScan, Scan
+from skdtm.io._scan_cells import (
+    PAIR_SUFFIXES,
+    PICTURE_SUFFIXES,
+    SCAN_SUFFIXES,
+    ArrayScan,
+    Scan,
+)
 
 MAX_VOXELS = 512 * 512 * 1024
 MAX_SIDE = 8192
@@ -69,10 +75,11 @@ def explained() -> Iterator[None]:
     except (ScanError, MemoryError):
         raise
     except FileNotFoundError as error:
-        name = Path(error.filename).name if error.filename else "the file"
-        raise ScanError(f"{name} does not exist") from error
+        raise ScanError("does not exist") from error
     except PermissionError as error:
         raise ScanError("permission to read it is denied") from error
+    except Image.DecompressionBombError as error:
+        raise ScanError(f"is beyond the limit of {MAX_SIDE:,} pixels a side") from error
     except Exception as error:
         raise ScanError(f"is truncated or damaged ({error})") from error
 
@@ -88,6 +95,7 @@ def read_header(scan: Scan) -> Header:
             # EXIF orientations 5 to 8 turn the picture by a quarter.
             turned = Image.Image.getexif(picture).get(0x0112, 1) > 4
             return _header(picture.size[:: -1 if turned else 1], None)
+    _check_claims(scan)
     image = open_image(scan)
     _check_type(image.get_data_dtype())
     affine, in_template = image.affine.copy(), False
@@ -102,7 +110,8 @@ def open_image(scan: Scan) -> Any:
     """Return a scan as a nibabel image, with its axes as they are stored."""
     if isinstance(scan, ArrayScan):
         affine = np.eye(4) if scan.affine is None else scan.affine
-        return nib.Nifti1Image(np.atleast_3d(scan.voxels).astype(np.float32), affine)
+        voxels = np.array(scan.voxels, np.float32)
+        return nib.Nifti1Image(np.atleast_3d(voxels), affine)
     if _is_picture(scan):
         return nib.Nifti1Image(_read_picture(scan), np.eye(4))
     return nib.load(scan)
@@ -112,13 +121,13 @@ def read_voxels(scan: Scan, header: Header) -> tuple[np.ndarray, float, float]:
     """Return reoriented voxels in their stored type, with slope and intercept."""
     slope, intercept = 1.0, 0.0
     if isinstance(scan, ArrayScan):
-        stored = scan.voxels
+        stored = np.asarray(scan.voxels)
     elif header.proxy is None:
         stored = _read_picture(scan)
     else:
         stored = _read_proxy(header.proxy)
         slope, intercept = float(header.proxy.slope), float(header.proxy.inter)
-    stored = stored.reshape((*stored.shape, 1, 1)[:3], order="A")
+    stored = stored.reshape((*stored.shape, 1)[:3], order="A")
     return nib.apply_orientation(stored, header.orientation), slope, intercept
 
 
@@ -155,6 +164,8 @@ def _read_picture(path: Path) -> np.ndarray:
 def _check_file(path: Path) -> None:
     if path.is_dir():
         raise ScanError(f"is a folder; {_CONVERT}")
+    if not path.is_file():
+        raise ScanError("is not an ordinary file")
     with path.open("rb") as file:
         start = file.read(132)
     if not start:
@@ -165,12 +176,39 @@ def _check_file(path: Path) -> None:
         raise ScanError("is not a NIfTI, Analyze, MGZ, PNG or JPEG file")
 
 
+def _check_claims(path: Path) -> None:
+    """Check the sizes that nibabel acts on while it opens a file."""
+    name = path.name.lower()
+    if name.endswith(PAIR_SUFFIXES):
+        halves = nib.Nifti1Pair.filespec_to_file_map(path).values()
+        if not all(Path(str(half.filename)).exists() for half in halves):
+            raise ScanError("needs both its .hdr and its .img file")
+        return
+    with _open_bytes(path) as file:
+        start = file.read(nib.Nifti2Header.sizeof_hdr)
+    if name.endswith((".mgz", ".mgh")):
+        # It would pass over all the voxels to reach the footer.
+        check_shape(np.frombuffer(start, ">i4", count=4, offset=4).tolist())
+        return
+    for kind in nib.Nifti1Header, nib.Nifti2Header:
+        if kind.may_contain_header(start):
+            # It would read every extension, up to where the voxels begin.
+            header = kind(start[: kind.sizeof_hdr], check=False)
+            if not 0 <= header["vox_offset"] <= MAX_HEADER_BYTES:
+                raise ScanError(
+                    f"claims a header beyond the limit of {MAX_HEADER_BYTES >> 20} MB"
+                )
+            return
+    raise ScanError("is truncated or damaged: it has no NIfTI header")
+
+
 def _check_type(dtype: np.dtype) -> None:
     if dtype.kind not in "biuf":
         raise ScanError("holds colour or complex voxels; save one real number a voxel")
 
 
-def _check_shape(claimed: tuple[int, ...]) -> tuple[int, ...]:
+def check_shape(claimed: Sequence[int]) -> tuple[int, ...]:
+    """Return the three sides of a scan, or refuse its shape."""
     sides = [int(side) for side in claimed]
     size = " x ".join(map(str, sides))
     if len(sides) < 2 or min(sides) < 1:
@@ -189,7 +227,7 @@ def _check_shape(claimed: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def _header(claimed: tuple[int, ...], affine: np.ndarray | None, **rest: Any) -> Header:
-    stored = _check_shape(claimed)
+    stored = check_shape(claimed)
     matrix = np.eye(4) if affine is None else affine
     if not np.isfinite(matrix).all() or np.linalg.matrix_rank(matrix[:3, :3]) < 3:
         raise ScanError("has no usable affine (voxel size and orientation)")

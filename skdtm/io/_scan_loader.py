@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import Any, Self
 
@@ -145,8 +145,11 @@ class ScanLoader:
             )
 
         def scale(channel: int, scan: Resampled, layers: np.ndarray) -> Channel:
-            terms = self.scalings_[channel].terms(scan.source.content, layers)
-            return Channel(scan, *terms)
+            scaling, content = self.scalings_[channel], scan.source.content
+            if scaling.binarises(content):
+                scan = replace(scan, binarised=True)
+                layers = scan.layers()
+            return Channel(scan, *scaling.terms(content, layers))
 
         cohort = _Cohort(scans, mask, allow_missing)
         channels = cohort.read(self.grid_, scale)
@@ -168,7 +171,7 @@ class ScanLoader:
                 "image_shape must be 'auto' or three positive whole numbers, of at "
                 f"most {MAX_SIDE:,} each and {MAX_VOXELS:,} voxels; got {shape!r}."
             )
-        return (*map(int, sides), 1)[:3]
+        return tuple(map(int, sides))
 
     def _methods(self, columns: pd.Index) -> list[str]:
         given = self.normalize
@@ -217,6 +220,9 @@ class _Cohort:
         self, grid: Grid, visit: Callable[[int, Resampled, np.ndarray], Any]
     ) -> dict[int, list[Any]]:
         """Resample every scan; return what `visit` makes of each, by row."""
+        # Where geometries differ, the next fold may well choose another grid.
+        firsts = [patient.sources[0].header for patient in self.patients]
+        keep = len({(h.shape, *h.voxel_size.round(3)) for h in firsts}) > 1
 
         def read_one(patient: _Patient) -> list[Any]:
             first, region = patient.sources[0].header, patient.region
@@ -229,7 +235,7 @@ class _Cohort:
                     to_scan = source.follow(first, to_first) if channel else to_first
                     scan = Resampled(source, to_scan, grid.shape, region)
                     with self._noting(patient.row, channel):
-                        results.append(visit(channel, scan, scan.layers(mask)))
+                        results.append(visit(channel, scan, scan.layers(keep, mask)))
             return results
 
         rows = [patient.row for patient in self.patients]
@@ -248,7 +254,7 @@ class _Cohort:
         count = len({row for row, _ in self._problems})
         lines = [f"The scans of {count} of {len(self._index)} patients cannot be used."]
         for (name, cause), patients in groups.items():
-            lines.append(f"- Column {name!r}, {cause}: {', '.join(patients)}")
+            lines.append(f"- {name!r} of {', '.join(patients)}: {cause}.")
         raise ScanError("\n".join(lines))
 
     def _open(
@@ -258,7 +264,7 @@ class _Cohort:
         for column, cell in enumerate(self._cells[row]):
             with self._noting(row, column):
                 if is_missing(cell):
-                    raise ScanError("no scan is given; leave the row out or add one")
+                    raise ScanError("no scan is given; add one or leave the row out")
                 source = Source(cell)
                 if sources:
                     source.check_meets(sources[0].header)
@@ -290,7 +296,8 @@ def _in_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> list[An
     pools = _thread_pools()
     allowed = [pool["num_threads"] for pool in pools.info()] or [joblib.cpu_count()]
     n_threads = min(*allowed, len(items), _MAX_THREADS)
-    if n_threads < 2:
-        return [function(item) for item in items]
-    with pools.limit(limits=1), ThreadPoolExecutor(n_threads) as executor:
-        return list(executor.map(function, items))
+    with pools.limit(limits=1):
+        if n_threads < 2:
+            return [function(item) for item in items]
+        with ThreadPoolExecutor(n_threads) as executor:
+            return list(executor.map(function, items))

@@ -13,18 +13,19 @@ import numpy as np
 from nibabel.spatialimages import SpatialImage
 
 from skdtm.exceptions import ScanError
-from skdtm.io._cache import CACHE
+from skdtm.io._cache import DECODED, RESAMPLED
 from skdtm.io._grid import overlaps, stretch
 from skdtm.io._resample import resample
 from skdtm.io._scan_cells import ArrayScan, Scan, as_scan, is_missing, scan_state
 from skdtm.io._scan_formats import (
     Header,
+    check_shape,
     explained,
     open_image,
     read_header,
     read_voxels,
 )
-from skdtm.io._volume import Content, Volume
+from skdtm.io._volume import Content, Volume, bounding_box
 
 _MAX_RECORDS = 100_000
 
@@ -33,6 +34,8 @@ _MAX_RECORDS = 100_000
 class _Record:
     header: Header
     content: Content | None = None
+    start: tuple[int, ...] = ()
+    background: float = 0.0
 
 
 _records: OrderedDict[Hashable, _Record] = OrderedDict()
@@ -44,6 +47,8 @@ class Source:
 
     def __init__(self, cell: Any) -> None:
         self.scan: Scan = as_scan(cell)
+        if isinstance(self.scan, ArrayScan):
+            check_shape(self.scan.voxels.shape)  # before its voxels are hashed
         with explained():
             self.state = scan_state(self.scan)
             record = _records.get(self.state) or _Record(read_header(self.scan))
@@ -52,19 +57,27 @@ class Source:
         if len(_records) > _MAX_RECORDS:
             _records.popitem(last=False)
 
-    def decode(self) -> Volume:
-        """Read the voxels."""
+    def decode(self, keep: bool = False) -> Volume:
+        """Read the voxels; `keep` them if they may be wanted on another grid."""
+        record, core = self._record, DECODED.get(self.state)
+        if core is not None and record.content is not None:
+            return Volume(core, record.start, self.header.shape, record.background)
         with explained():
             volume = Volume.of(*read_voxels(self.scan, self.header))
             if scan_state(self.scan) != self.state:
                 raise ScanError("changed while it was in use; run again")
-        self._record.content = self._record.content or volume.content()
+        record.start, record.background = volume.start, volume.background
+        record.content = record.content or volume.content()
+        if keep and not isinstance(self.scan, ArrayScan):
+            DECODED.put(self.state, volume.core)
         return volume
 
     @property
     def content(self) -> Content:
         """What the voxels hold; they are read if they never have been."""
-        return self._record.content or self.decode().content()
+        while self._record.content is None:
+            self.decode(keep=True)
+        return self._record.content
 
     def follow(self, leader: Header, to_leader: np.ndarray) -> np.ndarray:
         """Carry an affine into another scan's voxels on into this scan's."""
@@ -114,12 +127,13 @@ class Region:
     key: Hashable
     segmenter: Callable[..., Any] | None = None
 
-    def read(self) -> tuple[Source, Volume]:
+    def read(self, keep: bool = False) -> tuple[Source, Volume]:
         """Return the mask's scan, and its voxels as zero and one."""
         mask = self.source if self.segmenter is None else self._segment(self.segmenter)
-        voxels = mask.decode().dense()
-        inside = voxels >= 0.5 if mask.content.values == "probability" else voxels > 0
-        return mask, Volume.of(inside)
+        voxels = mask.decode(keep).dense()
+        halfway = mask.content.values in ("binary", "probability")
+        threshold = max(mask.content.high, 0) / 2 if halfway else 0
+        return mask, Volume.of(voxels > threshold)
 
     def _segment(self, segmenter: Callable[..., Any]) -> Source:
         image = open_image(self.source.scan)
@@ -145,24 +159,28 @@ class Resampled:
     to_scan: np.ndarray
     shape: tuple[int, ...]
     region: Region | None = None
+    binarised: bool = False
     key: Hashable = field(init=False)
 
     def __post_init__(self) -> None:
-        region = self.region and self.region.key
-        self.key = self.source.state, self.to_scan.tobytes(), self.shape, region
+        how = self.shape, self.region and self.region.key, self.binarised
+        self.key = self.source.state, self.to_scan.tobytes(), how
 
-    def layers(self, mask: Callable[[], Any] | None = None) -> np.ndarray:
+    def layers(
+        self, keep: bool = False, mask: Callable[[bool], Any] | None = None
+    ) -> np.ndarray:
         """Return the values and, with a region, the part of each voxel inside it.
 
         `mask` stands in for `region.read`, so that channels can share one reading.
         """
-        layers = CACHE.get(self.key)
+        layers = RESAMPLED.get(self.key)
         if layers is None:
-            volumes = [self.source.decode()]
+            volume = self.source.decode(keep)
+            volumes = [Volume.of(volume.dense() > 0.5) if self.binarised else volume]
             if self.region is not None:
-                volumes = self._masked(volumes[0], *(mask or self.region.read)())
+                volumes = self._masked(volumes[0], *(mask or self.region.read)(keep))
             layers = np.stack([resample(v, self.to_scan, self.shape) for v in volumes])
-            CACHE.put(self.key, layers)
+            RESAMPLED.put(self.key, layers)
         return layers
 
     def _masked(self, volume: Volume, mask: Source, inside: Volume) -> list[Volume]:
@@ -171,8 +189,8 @@ class Resampled:
         kept = resample(inside, to_mask, volume.shape) >= 0.5
         if not kept.any() and self.source.content.values != "blank":
             raise ScanError("its mask is empty, or lies outside it")
-        box = Volume.of(np.pad(kept, 1))
-        start = tuple(max(index - 1, 0) for index in box.start)
-        weights = Volume(box.core, start, volume.shape)
-        values = volume.dense()[weights.box] * weights.core
-        return [Volume(values, start, volume.shape), weights]
+        box = bounding_box(~kept)
+        start = tuple(part.start for part in box)
+        weights = kept[box].astype(np.float32, order="F")
+        cores = volume.dense()[box] * weights, weights
+        return [Volume(core, start, volume.shape) for core in cores]

@@ -1,5 +1,6 @@
 """A cohort's scans on the model's grid, served batch by batch."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,8 +13,10 @@ from scipy import ndimage
 from skdtm.exceptions import ScanError
 from skdtm.io._grid import Grid
 from skdtm.io._normalize import Scaling
+from skdtm.io._resample import resample
 from skdtm.io._scan_formats import explained, open_image, read_voxels
 from skdtm.io._scan_source import Resampled, Source
+from skdtm.io._volume import Volume
 
 __all__ = ["ScanStack"]
 
@@ -76,7 +79,10 @@ class ScanStack:
             for out, channel, scaling in zip(
                 images, channels, self.scalings, strict=True
             ):
-                layers = channel.scan.layers()
+                try:
+                    layers = channel.scan.layers()
+                except ScanError as error:
+                    raise ScanError(f"{channel.scan.source.scan}: {error}.") from error
                 scaling.apply(layers, channel.center, channel.factor, out)
         return batch.reshape(positions.shape + self.shape[1:])
 
@@ -101,8 +107,13 @@ class ScanStack:
         """
         first, image = self._first(i), self.source(i)
         header = first.source.header
-        to_grid = np.linalg.inv(header.to_stored @ first.to_scan)
-        voxels = _interpolate(np.asarray(volume, np.float32), to_grid, image.shape, 1)
+        values = np.asarray(volume, np.float32)
+        if values.shape != self.grid.shape:
+            raise ValueError(f"Expected shape {self.grid.shape}, got {values.shape}.")
+        whole = Volume(values, (0, 0, 0), values.shape)
+        voxels = resample(whole, np.linalg.inv(first.to_scan), header.shape)
+        to_stored = nib.io_orientation(header.to_stored)
+        voxels = nib.apply_orientation(voxels, to_stored)
         result = nib.Nifti1Image(voxels, image.affine)
         if isinstance(image.header, nib.Nifti1Header):
             # Viewers overlay by these, so they must be the scan's own.
@@ -125,29 +136,21 @@ class ScanStack:
             with explained():
                 voxels, slope, intercept = read_voxels(source.scan, source.header)
         except ScanError as error:
-            name = "" if isinstance(labels, np.ndarray) else f" {labels!s:.200}"
+            name = f" {labels}" if isinstance(labels, str | os.PathLike) else ""
             raise ScanError(f"The label image{name}: {error}.") from error
-        values = np.nan_to_num(voxels * np.float32(slope) + np.float32(intercept))
         to_labels = source.follow(first.source.header, first.to_scan)
-        return _interpolate(values, to_labels, self.grid.shape, 0)
+        # Rounding keeps storage orientation from deciding ties between two voxels.
+        to_labels[:3, 3] = to_labels[:3, 3].round(3) + 1e-4
+        return ndimage.affine_transform(
+            np.nan_to_num(voxels.astype(float) * slope + intercept),
+            to_labels,
+            output_shape=self.grid.shape,
+            order=0,
+            mode="grid-constant",
+        )
 
     def _first(self, i: int) -> Resampled:
         channels = self._patients[i]
         if channels is None:
             raise ScanError(f"Row {i} has no scan.")
         return channels[0].scan
-
-
-def _interpolate(
-    volume: np.ndarray, to_volume: np.ndarray, shape: tuple[int, ...], order: int
-) -> np.ndarray:
-    """Sample a volume up to the outer edges of its voxels, and zero beyond."""
-    to_volume = np.round(to_volume, 6)
-    values = ndimage.affine_transform(
-        volume, to_volume, output_shape=shape, order=order, mode="nearest"
-    )
-    indices = np.ogrid[tuple(slice(side) for side in shape)]
-    for row, side in zip(to_volume, volume.shape, strict=False):
-        position = row[3] + sum(w * i for w, i in zip(row, indices, strict=False) if w)
-        np.copyto(values, 0, where=np.abs(position - (side - 1) / 2) > side / 2)
-    return values

@@ -8,9 +8,10 @@ import xxhash
 
 Values = Literal["blank", "binary", "probability", "labels", "intensity"]
 
+MAX_LABEL = 32
+
 # Spline interpolation, as in a warp to standard space, overshoots 0 and 1.
 OVERSHOOT = 0.3
-MAX_LABEL = 32
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Volume:
         """Crop and scale stored voxels; those that are not finite count as zero."""
         corners = voxels[np.ix_(*[[0, -1]] * 3)].ravel()
         level = np.sort(corners)[3]
-        box = _bounding_box(voxels == level if level == level else np.isnan(voxels))
+        box = bounding_box(voxels == level if level == level else np.isnan(voxels))
         with np.errstate(over="ignore"):
             core = voxels[box].astype(np.float32, order="F")
             background = np.float32(level)
@@ -56,6 +57,8 @@ class Volume:
             background = np.float32(0)
         if background:
             core -= background
+        if intercept and voxels.dtype.kind != "f" and abs(background) < abs(slope) / 2:
+            background = np.float32(0)  # as near to zero as scaled integers can get
         return cls(core, tuple(s.start for s in box), voxels.shape, float(background))
 
     @property
@@ -84,20 +87,29 @@ class Volume:
     def _sort(self, flat: np.ndarray, low: float, high: float) -> Values:
         if low == high:
             return "blank"
-        zero, top = -self.background, high - self.background
         # A sample rules out most intensity scans without a pass over every voxel.
-        if low == 0 and all(
-            ((part == zero) | (part == top)).all() for part in (flat[::97], flat)
-        ):
+        parts = flat[::97], flat
+        if low == 0 and all(self._is_binary(part, high) for part in parts):
             return "binary"
-        if low >= -OVERSHOOT and high <= 1 + OVERSHOOT:
+        if low >= -0.01 and high <= 1.01:
             return "probability"
-        if low == 0 and high <= MAX_LABEL and (flat == np.rint(flat)).all():
-            return "labels"
-        return "intensity"
+        if -OVERSHOOT <= low < 0 and high <= 1 + OVERSHOOT and self.background == 0:
+            return "probability"
+        whole = (np.abs(part - np.rint(part)).max() < 0.02 for part in parts)
+        return (
+            "labels" if low == 0 and high <= MAX_LABEL and all(whole) else "intensity"
+        )
+
+    def _is_binary(self, part: np.ndarray, high: float) -> bool:
+        values = part + np.float32(self.background) if self.background else part
+        if high == 255:
+            # JPEG and resizing blur the edges of a mask that is saved as a picture.
+            inside = np.count_nonzero(values > 0.9 * high)
+            return bool(np.count_nonzero(values > 0.1 * high) <= 1.5 * inside)
+        return bool(np.count_nonzero(values) == np.count_nonzero(values == high))
 
 
-def _bounding_box(empty: np.ndarray) -> tuple[slice, ...]:
+def bounding_box(empty: np.ndarray) -> tuple[slice, ...]:
     """Return the smallest box outside which `empty` is true."""
     box = [slice(None)] * 3
     # The slowest axis in memory goes first: it is the quickest to reduce.

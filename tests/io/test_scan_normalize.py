@@ -1,0 +1,133 @@
+import nibabel as nib
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
+
+from skdtm.exceptions import ScanError
+from skdtm.io import ScanLoader, scan_column
+
+
+def cube(side, value=1):
+    voxels = np.zeros((16, 16, 16), np.float32)
+    voxels[4 : 4 + side, 4 : 4 + side, 4 : 4 + side] = value
+    return voxels
+
+
+def test_intensities_lose_the_scanner_s_gain_and_offset(head, load_scans):
+    voxels = head[0]
+    arrays = load_scans(scan_column([voxels, 7 * voxels - 900, voxels / 5000]))[:]
+    assert_allclose(
+        arrays[:, 0], [(voxels - voxels.mean()) / voxels.std()] * 3, 0, 1e-4
+    )
+
+
+def test_beyond_the_field_of_view_lies_the_scan_s_own_background(head, load_scans):
+    image = nib.Nifti1Image(head[0] - 1000, head[1])
+    stack = load_scans([image], [image.slicer[2:]], normalize=None)
+    assert_allclose(stack[0][0], head[0] - 1000, atol=1e-3)
+
+
+def test_masks_become_the_root_of_the_covered_part(write_scan, load_scans):
+    scaled = nib.Nifti1Image(cube(2), np.eye(4), dtype=np.int16)
+    two_labels = cube(2) + cube(1)
+    masks = [cube(2), cube(2, 255), scaled, two_labels, cube(1), cube(0)]
+    arrays = load_scans([write_scan(mask) for mask in masks], image_shape=(4, 4, 4))[:]
+    expected = np.zeros_like(arrays)
+    expected[:, 0, 1, 1, 1] = np.sqrt(np.array([8, 8, 8, 8, 1, 0]) / 64)
+    assert_allclose(arrays, expected, atol=1e-6)
+
+
+def test_masks_saved_as_jpeg_are_masks(tmp_path, load_scans):
+    disc = np.hypot(*(np.indices((64, 64)) - 30)) < 12
+    Image.fromarray(disc).convert("L").save(tmp_path / "mask.jpg")
+    assert load_scans([tmp_path / "mask.jpg"]).scalings[0].method == "mask"
+
+
+def test_probabilities_and_labels_keep_their_size(load_scans):
+    maps = np.array([cube(6, 0.3) + cube(2, 0.6), cube(5, 0.2) + cube(3, 0.2), cube(4)])
+    assert_allclose(load_scans(scan_column(maps))[:][:, 0], maps)
+    labels = np.array([cube(6, 2) + cube(2, 2), cube(5) + cube(3), cube(4, 2)])
+    assert_allclose(load_scans(scan_column(labels))[:][:, 0], labels / 4)
+
+
+@pytest.mark.parametrize(
+    ("method", "make"),
+    [
+        ("zscore", lambda head: head),
+        ("zscore", lambda head: head * 3e-6),
+        ("mask", lambda head: head > 300),
+        ("map", lambda head: head / head.max()),
+    ],
+)
+def test_blank_scans_do_not_sway_the_choice(head, load_scans, method, make):
+    scan = make(head[0]).astype(np.float32)
+    stack = load_scans(scan_column([0 * scan, np.nan * scan, 0 * scan, scan]))
+    assert stack.scalings[0].method == method
+    assert not stack[:3].any()
+    assert stack[3].any()
+
+
+@pytest.mark.parametrize("method", ["auto", "zscore", "cohort", "mask", None])
+def test_constant_scans_give_no_nan(load_scans, method):
+    scans = scan_column([cube(0), cube(0) + 7.3])
+    assert np.isfinite(
+        load_scans(scans, normalize=method, image_shape=(5, 6, 7))[:]
+    ).all()
+
+
+def test_cohort_statistics_come_from_training_scans_alone(head):
+    training = np.array([head[0], 2 * head[0] + 30])
+    frame = pd.DataFrame({"adc": scan_column(training), "dwi": scan_column(training)})
+    loader = ScanLoader(normalize={"adc": "cohort"}).fit(frame)
+    new = scan_column([5 * head[0]])
+    adc, dwi = loader.load(pd.DataFrame({"adc": new, "dwi": new}))[0]
+    assert_allclose(adc, (5 * head[0] - training.mean()) / training.std(), atol=1e-4)
+    assert dwi.std() == pytest.approx(1, abs=1e-4)
+    with pytest.raises(ValueError, match="normalize names"):
+        ScanLoader(normalize={"ct": "cohort"}).fit(frame)
+    with pytest.raises(ValueError, match="normalize must be"):
+        ScanLoader(normalize="minmax").fit(frame)
+
+
+def test_a_scan_of_the_wrong_sort_is_refused(head, load_scans):
+    intensity, mask = scan_column([head[0]]), scan_column([head[0] > 300])
+    with pytest.raises(ScanError, match="in a column of masks"):
+        load_scans(mask, intensity)
+    with pytest.raises(ScanError, match="in a column of intensity scans"):
+        load_scans(intensity, mask)
+
+
+def test_a_mask_standardises_within_and_lets_nothing_in(head, load_scans):
+    voxels = head[0]
+    brain = voxels > 100
+    scans = scan_column([voxels, np.where(brain, voxels, 5000)])
+    masks = pd.Series(scan_column([brain, brain]))
+    inside = voxels[brain]
+    expected = brain * (voxels - inside.mean()) / inside.std()
+    assert_allclose(load_scans(scans, mask=masks)[0][0], expected, atol=1e-4)
+    assert_array_equal(*load_scans(scans, mask=masks, image_shape=(7, 7, 5))[:])
+    with pytest.raises(ScanError, match="of 1: its mask is empty"):
+        load_scans(scans, mask=pd.Series(scan_column([brain, 0 * brain])))
+
+
+def test_a_segmenter_runs_once_and_equals_its_masks(head, write_scan, load_scans):
+    voxels, affine = head
+    flipped = nib.Nifti1Image(voxels, affine).slicer[::-1]
+    paths, calls = [write_scan(flipped)], []
+
+    def segment(image):
+        calls.append(image.shape)
+        return image.get_fdata() > 300
+
+    def as_image(image):
+        return nib.Nifti1Image(np.float32(image.get_fdata() > 300) * 0.9, image.affine)
+
+    masks = pd.Series([write_scan(np.uint8(voxels > 300), affine)])
+    expected = load_scans(paths, mask=masks)[:]
+    for segmenter in segment, segment, as_image:
+        assert_array_equal(load_scans(paths, mask=segmenter)[:], expected)
+    assert len(calls) == 1
+    with pytest.raises(ScanError, match="segmenter returned shape"):
+        load_scans(paths, mask=lambda image: np.ones((3, 3, 3)))
