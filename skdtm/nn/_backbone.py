@@ -117,21 +117,40 @@ class ConvBackbone(nn.Module):
         Tensor of shape (n, out_features)
             Their features.
         """
+        return self.pool(self.feature_maps(image)).flatten(1)
+
+    def feature_maps(self, image: Tensor, n_blocks: int | None = None) -> Tensor:
+        """Run the first blocks, without the global average.
+
+        Parameters
+        ----------
+        image : Tensor of shape (n, channels, x, y, z)
+            The scans.
+        n_blocks : int, optional
+            How many blocks to run; all by default. Zero gives the first one's input.
+
+        Returns
+        -------
+        Tensor of shape (n, filters, x', y', z')
+            The last of those blocks' output, without z' if ``conv="2d"``.
+        """
         if self.conv == "2d":
-            image = image.movedim(-1, 2).flatten(1, 2)
+            # Each channel's slices in turn, stored channels-last in one copy.
+            image = image.movedim(1, 3).flatten(3).movedim(3, 1)
+        blocks = self.blocks[:n_blocks]
         if self._plain or image.dtype != torch.float32:
-            return self.pool(self.blocks(image)).flatten(1)
+            return blocks(image)
         reduced = self.training and _has_bfloat16(image.device)
         if image.is_cpu:
             dtype = torch.bfloat16 if reduced else torch.float32
-            for block in self.blocks:
+            for block in blocks:
                 image = fused_block(image, block.conv.weight, block.conv.bias, dtype)
         elif image.is_cuda:
             with torch.autocast("cuda", torch.bfloat16, enabled=reduced):
-                image = self.blocks(image.to(memory_format=_CHANNELS_LAST[self.conv]))
+                image = blocks(image.to(memory_format=_CHANNELS_LAST[self.conv]))
         else:
-            image = self.blocks(image)
-        return self.pool(image.float()).flatten(1)
+            image = blocks(image)
+        return image.float()
 
 
 def _has_bfloat16(device: torch.device) -> bool:

@@ -29,7 +29,11 @@ def fused_block(
 ) -> Tensor:
     """Return ``relu(max_pool(conv(volume)))`` in `dtype`, for a 2D or 3D kernel."""
     if volume.ndim == 4:
-        return fused_block(volume[:, :, None], weight[:, :, None], bias, dtype)[:, :, 0]
+        slab = _FusedBlock.apply(volume.unsqueeze(2), weight.unsqueeze(2), bias, dtype)
+        return slab.squeeze(2)
+    if volume.shape[4] == 1:
+        # On a single slice, all but the kernel's middle plane meets only padding.
+        return fused_block(volume.squeeze(4), weight[..., 1], bias, dtype).unsqueeze(4)
     return _FusedBlock.apply(volume, weight, bias, dtype)
 
 
@@ -82,7 +86,7 @@ def _tiles(shape: Sequence[int], weight: Tensor) -> list[_Tile]:
     for_cache = math.ceil(voxels * len(weight) * weight.itemsize / _TILE_BYTES)
     for_cores = min(voxels * weight.numel() // _TILE_PRODUCTS, 16)
     count = max(for_cache, 2 ** for_cores.bit_length() // 2, 1)
-    # Given a single float32 scan, torch may leave oneDNN for a far slower kernel.
+    # For a single float32 scan, torch's backward pass may pick a far slower kernel.
     fewest_scans = 2 if weight.dtype == torch.float32 else 1
     groups = min(count, max(n // fewest_scans, 1))
     windows = (length + 1) // 2
@@ -102,6 +106,13 @@ def _empty(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
     return torch.empty(shape, dtype=dtype, device="cpu", memory_format=_CHANNELS_LAST)
 
 
+def _convolve(slab: Tensor, weight: Tensor, bias: Tensor, padding: list[int]) -> Tensor:
+    # conv3d picks its kernel, and so its rounding, by the number of scans.
+    if torch.backends.mkldnn.is_available():
+        return torch.mkldnn_convolution(slab, weight, bias, padding, _ONES, _ONES, 1)
+    return F.conv3d(slab, weight, bias, padding=padding)
+
+
 class _FusedBlock(torch.autograd.Function):
     @staticmethod
     def forward(
@@ -113,7 +124,7 @@ class _FusedBlock(torch.autograd.Function):
 
         def run(tile: _Tile) -> Tensor | None:
             slab = tile.read(volume, dtype)
-            full = F.conv3d(slab, weight, bias, padding=tile.padding(weight))
+            full = _convolve(slab, weight, bias, tile.padding(weight))
             top, place = F.max_pool3d(full, 2, ceil_mode=True, return_indices=True)
             torch.clamp_min(top, 0, out=tile.pooled(output))
             return place.int() if any(ctx.needs_input_grad) else None

@@ -81,8 +81,17 @@ def test_features_do_not_depend_on_the_batch():
     backbone, image = build((7, 1, 20, 24, 17), (8, 16, 16))
     together = backbone(image)
     torch.testing.assert_close(backbone(image.flip(0)).flip(0), together)
+    for size in (1, 3):
+        apart = torch.cat([backbone(batch) for batch in image.split(size)])
+        torch.testing.assert_close(apart, together)
+
+
+def test_feature_maps_stop_after_a_block_and_take_slices_as_channels():
+    backbone, image = build((2, 2, 8, 6, 3), (4, 5), "2d")
+    slices = backbone.feature_maps(image, 0)
+    assert torch.equal(slices[:, 1 * 3 + 2], image[:, 1, :, :, 2])
     torch.testing.assert_close(
-        torch.cat([backbone(s) for s in image.split(1)]), together
+        backbone.feature_maps(image, 1), backbone.blocks[0](slices)
     )
 
 
