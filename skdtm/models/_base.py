@@ -24,11 +24,12 @@ from skdtm._training import (
     seeded,
 )
 from skdtm._validation import Interval, check_sample_weight
-from skdtm.exceptions import DataError, listing
+from skdtm.exceptions import DataError
 from skdtm.models._cohort import TrainingCohort
 from skdtm.models._ensemble import Task, best_weights, train_all
 from skdtm.models._view import ModelView
 from skdtm.nn import Network
+from skdtm.preprocessing._checks import require_columns, require_target
 from skdtm.preprocessing._encoder import TableEncoder
 from skdtm.preprocessing._frame import as_frame
 
@@ -111,6 +112,45 @@ class NetworkEstimator(BaseEstimator):
         self._fit_cohort(self._training_cohort(X, y, sample_weight, groups, reset))
         return self
 
+    def fine_tune(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        repeats: ArrayLike | None = None,
+    ) -> Self:
+        """Train the fitted networks further, keeping classes and preprocessing.
+
+        Pass the rows of the last fit first, in their order, and any new rows after
+        them: each row then stays on its side of the inner split.
+
+        Parameters
+        ----------
+        X, y, sample_weight, groups
+            As in `fit`.
+        repeats : array-like of int of shape (n_rows,), optional
+            How often an epoch shows each row to the networks. Validation,
+            recalibration and exact fits still count every row once.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
+        check_is_fitted(self)
+        self._validate_params()
+        cohort = self._training_cohort(X, y, sample_weight, groups, reset=False)
+        if repeats is not None:
+            counts = np.asarray(repeats)
+            check_consistent_length(X, counts)
+            if counts.dtype.kind not in "biu" or (counts < 0).any():
+                raise DataError("repeats must hold whole numbers, zero or more.")
+            used = slice(None) if sample_weight is None else np.ravel(sample_weight) > 0
+            cohort.repeats = counts[used]
+        self._fit_cohort(cohort)
+        return self
+
     def view(self, X: Any, target: Any = None) -> ModelView:
         """Apply the model to X in the form that explainers use.
 
@@ -187,14 +227,8 @@ class NetworkEstimator(BaseEstimator):
     ) -> TrainingCohort:
         frame = as_frame(self, X, reset)
         require_columns(frame, self._fit_only_columns())
-        if y is None:
-            name = type(self).__name__
-            raise DataError(
-                f"{name} requires y to be passed, but the target y is None."
-            )
-        y = y if hasattr(y, "__len__") else np.asarray(y)
-        check_consistent_length(frame, y, groups)
-        check_same_order(frame, y)
+        y = require_target(type(self).__name__, frame, y)
+        check_consistent_length(frame, groups)
         y = self._check_target(y, frame.index)
         weight = check_sample_weight(
             sample_weight, np.empty(len(frame)), dtype=float, ensure_non_negative=True
@@ -243,7 +277,8 @@ class NetworkEstimator(BaseEstimator):
     def _fit_cohort(self, cohort: TrainingCohort) -> None:
         """Train the members, weigh them and calibrate; set `nets_` last."""
         held_out = self._validation_mask(cohort)
-        train, valid = cohort.rows.take(~held_out), cohort.rows.take(held_out)
+        train = cohort.rows.take(cohort.shown(~held_out))
+        valid = cohort.rows.take(held_out)
         tasks = []
         earlier = [net.module_ for net in getattr(self, "nets_", [])]
         for member in range(self.n_members):
@@ -343,25 +378,3 @@ class NetworkEstimator(BaseEstimator):
                     TrainingNet.from_arrays(self._build_network(), stored)
                     for stored in state["nets_"]
                 ]
-
-
-def require_columns(frame: pd.DataFrame, names: Sequence[str]) -> None:
-    """Refuse parameters that name columns which X lacks."""
-    if absent := [name for name in names if name not in frame.columns]:
-        raise DataError(
-            f"X has no column {listing(map(repr, absent))}; it has "
-            f"{listing(frame.columns)}. Check the name, and in a Pipeline keep the "
-            "columns' names with set_output(transform='pandas')."
-        )
-
-
-def check_same_order(frame: pd.DataFrame, y: Any) -> None:
-    """Refuse a y that holds the same named patients as X, but in another order."""
-    if not isinstance(y, pd.Series) or frame.index.dtype.kind in "iu":
-        return  # Pipeline steps renumber rows, so numbers identify nobody.
-    if not y.index.equals(frame.index) and y.index.isin(frame.index).all():
-        row = np.argmax(y.index != frame.index)
-        raise DataError(
-            f"X and y list the patients in different orders: {frame.index[row]} would "
-            f"get the outcome of {y.index[row]}. Pass y.loc[X.index]."
-        )

@@ -15,7 +15,8 @@ from skdtm._training import Rows
 from skdtm.exceptions import DataError, listing
 from skdtm.models._base import NetworkEstimator
 from skdtm.models._cohort import TrainingCohort
-from skdtm.models._labels import check_labels, select_classes
+from skdtm.models._labels import select_classes
+from skdtm.preprocessing._checks import check_labels
 
 
 class NetworkClassifier(ClassifierMixin, NetworkEstimator):

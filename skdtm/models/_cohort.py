@@ -24,16 +24,26 @@ class TrainingCohort:
         Patient IDs and scan keys: rows that share one are the same patient.
     random : RandomState
         The source of every seed of this fit.
+    repeats : ndarray of int, optional
+        How often an epoch shows each row, if not once.
     """
 
     frame: pd.DataFrame
     rows: Rows
     identities: list[Any]
     random: np.random.RandomState
+    repeats: np.ndarray | None = None
 
     def seed(self) -> int:
         """Draw a seed for one network."""
         return int(self.random.randint(2**31 - 2))
+
+    def shown(self, training: np.ndarray) -> np.ndarray:
+        """List the rows of one epoch, given the mask of those that may train."""
+        rows = np.flatnonzero(training)
+        if self.repeats is None or not self.repeats[rows].any():
+            return rows
+        return np.repeat(rows, self.repeats[rows])
 
     @cached_property
     def patients(self) -> np.ndarray | None:

@@ -6,46 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from sklearn.utils import assert_all_finite, column_or_1d
-from sklearn.utils.multiclass import check_classification_targets
 
 from skdtm.exceptions import DataError, listing
-from skdtm.io._cells import is_missing, is_number, level_key, tidy
+from skdtm.io._cells import is_number
 
 _CUT = re.compile(r"\s*([<>]=?)\s*(.+?)\s*")
 _SIGNS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
-
-
-def check_labels(y: Any, index: pd.Index) -> np.ndarray:
-    """Return y as an array of labels, refusing missing and misspelt ones."""
-    labels = column_or_1d(np.asarray(y), warn=True)
-    missing = pd.isna(labels)
-    text = [x for x in pd.unique(labels[~missing]) if isinstance(x, str)]
-    missing |= pd.Series(labels).isin([x for x in text if is_missing(tidy(x))])
-    if missing.any():
-        raise DataError(
-            f"The outcome y is missing (NaN) for {listing(index[missing])}. Leave "
-            "these patients out, for instance with cohort.dropna(subset=[outcome])."
-        )
-    if not text and labels.dtype == object and not isinstance(y, np.ndarray):
-        labels = np.array(labels.tolist())  # nullable numbers and booleans
-    if text and len(text) < len(pd.unique(labels)):
-        raise DataError(
-            f"The outcome y mixes numbers with the text {listing(map(repr, text))}. "
-            "Correct those cells."
-        )
-    spellings = pd.Series(text).groupby([level_key(tidy(x)) for x in text]).agg(list)
-    for variants in spellings:
-        if len(variants) > 1:
-            raise DataError(
-                f"The outcome y spells one class as {listing(map(repr, variants))}. "
-                "Choose one spelling; read_cohort does so when it reads a file."
-            )
-    if labels.dtype.kind == "f":
-        assert_all_finite(labels, input_name="y")
-    check_classification_targets(labels)
-    return labels
 
 
 def ordinal_ranks(labels: np.ndarray, declared: Sequence[Any] | None) -> np.ndarray:

@@ -16,8 +16,9 @@ from skdtm._training import Recipe, Rows
 from skdtm.exceptions import DataError
 from skdtm.io import ScanLoader
 from skdtm.io._scan_cells import is_scan_column, scan_key
-from skdtm.models._base import NetworkEstimator, require_columns
+from skdtm.models._base import NetworkEstimator
 from skdtm.nn import Augment, ConvBackbone
+from skdtm.preprocessing._checks import require_columns
 
 
 class ScanMixin(NetworkEstimator):

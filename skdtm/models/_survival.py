@@ -20,7 +20,7 @@ from skdtm._validation import Interval, StrOptions
 from skdtm.exceptions import DataError, listing
 from skdtm.metrics._concordance import concordance_index
 from skdtm.metrics._survival_checks import check_horizons
-from skdtm.models._base import NetworkEstimator, check_same_order
+from skdtm.models._base import NetworkEstimator
 from skdtm.models._cohort import TrainingCohort
 from skdtm.models._summary import Ratio
 from skdtm.models._transformation import TransformationModel
@@ -33,6 +33,7 @@ from skdtm.nn import (
     TransformationNetwork,
 )
 from skdtm.nn._bernstein import LogTimeBasis
+from skdtm.preprocessing._checks import check_same_order
 
 __all__ = ["SurvivalCNNRegressor"]
 

@@ -3,6 +3,7 @@
 from skdtm.nn._augment import Augment
 from skdtm.nn._backbone import ConvBackbone, plain
 from skdtm.nn._distributions import DISTRIBUTIONS, Distribution
+from skdtm.nn._kl_focal import KLFocalLoss
 from skdtm.nn._likelihood import interval_log_prob, log_likelihood
 from skdtm.nn._network import Network
 from skdtm.nn._time_regression import TimeRegressionNetwork
@@ -13,6 +14,7 @@ __all__ = [
     "Augment",
     "ConvBackbone",
     "Distribution",
+    "KLFocalLoss",
     "Network",
     "TimeRegressionNetwork",
     "TransformationNetwork",

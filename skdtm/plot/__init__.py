@@ -2,6 +2,7 @@
 
 from skdtm.plot._forest import ForestDisplay
 from skdtm.plot._maps import MapDisplay, MeanMapDisplay
+from skdtm.plot._ranking import RankingDisplay, RevealDisplay
 from skdtm.plot._similarity import SimilarityDisplay
 from skdtm.plot._survival_agreement import (
     SurvivalCalibrationDisplay,
@@ -13,6 +14,8 @@ __all__ = [
     "ForestDisplay",
     "MapDisplay",
     "MeanMapDisplay",
+    "RankingDisplay",
+    "RevealDisplay",
     "RiskGroupDisplay",
     "SimilarityDisplay",
     "SurvivalCalibrationDisplay",

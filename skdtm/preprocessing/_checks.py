@@ -1,0 +1,75 @@
+"""Checks that the outcome and the named columns fit the table."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils import assert_all_finite, check_consistent_length, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+
+from skdtm.exceptions import DataError, listing
+from skdtm.io._cells import is_missing, level_key, tidy
+
+
+def require_target(owner: str, frame: pd.DataFrame, y: Any) -> Any:
+    """Return y, refusing one that is absent or belongs to other rows than X."""
+    if y is None:
+        raise DataError(f"{owner} requires y to be passed, but the target y is None.")
+    y = y if hasattr(y, "__len__") else np.asarray(y)
+    check_consistent_length(frame, y)
+    check_same_order(frame, y)
+    return y
+
+
+def require_columns(frame: pd.DataFrame, names: Sequence[str]) -> None:
+    """Refuse parameters that name columns which X lacks."""
+    if absent := [name for name in names if name not in frame.columns]:
+        raise DataError(
+            f"X has no column {listing(map(repr, absent))}; it has "
+            f"{listing(frame.columns)}. Check the name, and in a Pipeline keep the "
+            "columns' names with set_output(transform='pandas')."
+        )
+
+
+def check_same_order(frame: pd.DataFrame, y: Any) -> None:
+    """Refuse a y that holds the same named patients as X, but in another order."""
+    if not isinstance(y, pd.Series) or frame.index.dtype.kind in "iu":
+        return  # Pipeline steps renumber rows, so numbers identify nobody.
+    if not y.index.equals(frame.index) and y.index.isin(frame.index).all():
+        row = np.argmax(y.index != frame.index)
+        raise DataError(
+            f"X and y list the patients in different orders: {frame.index[row]} would "
+            f"get the outcome of {y.index[row]}. Pass y.loc[X.index]."
+        )
+
+
+def check_labels(y: Any, index: pd.Index) -> np.ndarray:
+    """Return y as an array of labels, refusing missing and misspelt ones."""
+    labels = column_or_1d(np.asarray(y), warn=True)
+    missing = pd.isna(labels)
+    text = [x for x in pd.unique(labels[~missing]) if isinstance(x, str)]
+    missing |= pd.Series(labels).isin([x for x in text if is_missing(tidy(x))])
+    if missing.any():
+        raise DataError(
+            f"The outcome y is missing (NaN) for {listing(index[missing])}. Leave "
+            "these patients out, for instance with cohort.dropna(subset=[outcome])."
+        )
+    if not text and labels.dtype == object and not isinstance(y, np.ndarray):
+        labels = np.array(labels.tolist())  # nullable numbers and booleans
+    if text and len(text) < len(pd.unique(labels)):
+        raise DataError(
+            f"The outcome y mixes numbers with the text {listing(map(repr, text))}. "
+            "Correct those cells."
+        )
+    spellings = pd.Series(text).groupby([level_key(tidy(x)) for x in text]).agg(list)
+    for variants in spellings:
+        if len(variants) > 1:
+            raise DataError(
+                f"The outcome y spells one class as {listing(map(repr, variants))}. "
+                "Choose one spelling; read_cohort does so when it reads a file."
+            )
+    if labels.dtype.kind == "f":
+        assert_all_finite(labels, input_name="y")
+    check_classification_targets(labels)
+    return labels
