@@ -48,7 +48,9 @@ class _Tile:
 
     @property
     def whole(self) -> bool:
-        return self.stop - self.start == self.length
+        # oneDNN 3.12 gives a wrong bfloat16 weight gradient if it pads a first axis
+        # of length two, so such a scan is treated as a slab.
+        return self.stop - self.start == self.length != 2
 
     def padding(self, weight: Tensor) -> list[int]:
         """Return the convolution's padding; a slab brings its own rim instead."""

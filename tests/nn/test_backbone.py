@@ -1,8 +1,13 @@
+from itertools import product
+
 import pytest
 import torch
 from torch.nn import functional as F
 
 from skdtm.nn import ConvBackbone, _backbone, _fused, plain
+
+HAS_BFLOAT16 = _backbone._has_bfloat16(torch.device("cpu"))
+needs_bfloat16 = pytest.mark.skipif(not HAS_BFLOAT16, reason="no bfloat16 instructions")
 
 CASES = [
     ((3, 1, 20, 24, 17), (8, 8, 16, 16), "3d"),
@@ -53,8 +58,8 @@ def test_fused_path_equals_plain_path(shape, filters, conv, tile_bytes, monkeypa
     torch.testing.assert_close(fused, expected, rtol=1e-4, atol=1e-5)
 
 
-def test_bfloat16_serves_training_only_and_keeps_the_gradient(monkeypatch):
-    monkeypatch.setattr(_backbone, "_has_bfloat16", lambda device: True)
+@needs_bfloat16
+def test_bfloat16_serves_training_only_and_keeps_the_gradient():
     backbone, image = build((4, 2, 16, 16, 12), (8, 16))
     exact = features_and_gradients(backbone, image)
     reduced = features_and_gradients(backbone.train(), image)
@@ -136,7 +141,7 @@ def test_bad_settings_are_named(settings):
         ConvBackbone(1, **settings)
 
 
-@pytest.mark.parametrize("reduced", [False, True])
+@pytest.mark.parametrize("reduced", [False, pytest.param(True, marks=needs_bfloat16)])
 @pytest.mark.parametrize("shape", [(8, 1, 20, 24, 17), (1, 2, 40, 30, 12)])
 def test_gradients_are_the_same_bits_at_any_thread_count(
     shape, reduced, threads, monkeypatch
@@ -156,3 +161,30 @@ def test_callers_modes_do_not_disturb_the_fused_path(threads):
     expected = backbone(image)
     with torch.inference_mode(), torch.autocast("cpu"):
         assert torch.equal(backbone(image), expected)
+
+
+@pytest.mark.parametrize(
+    "dtype", [torch.float32, pytest.param(torch.bfloat16, marks=needs_bfloat16)]
+)
+@pytest.mark.parametrize(("channels", "filters"), [(1, 16), (5, 7), (32, 32)])
+def test_one_block_is_right_on_every_small_grid(channels, filters, dtype):
+    # Small whole numbers are exact in bfloat16, so both paths find the same maxima.
+    generator = torch.Generator().manual_seed(0)
+
+    def draw(*shape):
+        return torch.randint(-1, 2, shape, generator=generator).float().requires_grad_()
+
+    for size in product((1, 2, 3, 4, 5), (1, 2, 3), (1, 2, 3)):
+        inputs = (
+            draw(3, channels, *size),
+            draw(filters, channels, 3, 3, 3),
+            draw(filters),
+        )
+        expected = F.max_pool3d(F.conv3d(*inputs, padding=1), 2, ceil_mode=True).relu()
+        fused = _fused.fused_block(*inputs, dtype).float()
+        grad = draw(*expected.shape)
+        torch.testing.assert_close(
+            (fused, *torch.autograd.grad(fused, inputs, grad)),
+            (expected, *torch.autograd.grad(expected, inputs, grad)),
+            msg=f"on a grid of {size}",
+        )
