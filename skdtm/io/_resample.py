@@ -71,9 +71,11 @@ def _along_axes(
         reached.append(slice(rows[0], rows[-1] + 1) if rows.size else slice(0))
         matrices.append(weights[reached[-1]])
     x, y, z = matrices
-    slices = np.tensordot(z, volume.core.T, axes=1)
+    # In this order, BLAS also turns NIfTI's layout in memory into torch's.
+    nx, ny, nz = volume.core.shape
+    slabs = (x @ volume.core.reshape(nx, -1, order="F")).reshape(len(x), nz, ny)
     result = np.zeros(shape, np.float32)
-    result[tuple(reached)] = (y @ slices @ x.T).T
+    result[tuple(reached)] = y @ slabs.mT @ z.T
     return result
 
 

@@ -134,13 +134,14 @@ def read_voxels(scan: Scan, header: Header) -> tuple[np.ndarray, float, float]:
 def _read_proxy(proxy: Any) -> np.ndarray:
     """Read what nibabel would, with a faster gzip and no copy."""
     path = Path(proxy.file_like)
-    voxels = np.empty(math.prod(map(int, proxy.shape)), proxy.dtype)
+    n_bytes = math.prod(map(int, proxy.shape)) * proxy.dtype.itemsize
     with _open_bytes(path) as file:
         file.seek(proxy.offset)
-        if file.readinto(voxels.view(np.uint8)) < voxels.nbytes:
-            raise ScanError("is truncated: it holds fewer voxels than its header says")
-        file.read(2**20)  # gzip verifies its checksum on reaching the end
-    return voxels.reshape(proxy.shape, order="F")
+        data = file.read(n_bytes)
+        file.read(2**16)  # gzip verifies its checksum on reaching the end
+    if len(data) < n_bytes:
+        raise ScanError("is truncated: it holds fewer voxels than its header says")
+    return np.frombuffer(data, proxy.dtype).reshape(proxy.shape, order="F")
 
 
 def _open_bytes(path: Path) -> Any:

@@ -189,7 +189,7 @@ class Resampled:
         kept = resample(inside, to_mask, volume.shape) >= 0.5
         if not kept.any() and self.source.content.values != "blank":
             raise ScanError("its mask is empty, or lies outside it")
-        box = bounding_box(~kept)
+        box = bounding_box(kept, False)
         start = tuple(part.start for part in box)
         weights = kept[box].astype(np.float32, order="F")
         cores = volume.dense()[box] * weights, weights

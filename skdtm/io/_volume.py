@@ -44,7 +44,7 @@ class Volume:
         """Crop and scale stored voxels; those that are not finite count as zero."""
         corners = voxels[np.ix_(*[[0, -1]] * 3)].ravel()
         level = np.sort(corners)[3]
-        box = bounding_box(voxels == level if level == level else np.isnan(voxels))
+        box = bounding_box(voxels, level)
         with np.errstate(over="ignore"):
             core = voxels[box].astype(np.float32, order="F")
             background = np.float32(level)
@@ -109,14 +109,20 @@ class Volume:
         return bool(np.count_nonzero(values) == np.count_nonzero(values == high))
 
 
-def bounding_box(empty: np.ndarray) -> tuple[slice, ...]:
-    """Return the smallest box outside which `empty` is true."""
+def bounding_box(voxels: np.ndarray, level: float) -> tuple[slice, ...]:
+    """Return the smallest box outside which all voxels are `level`, even NaN."""
+    # NumPy is many times faster forwards through memory, and slowest axis first.
+    backwards = [axis for axis in range(3) if voxels.strides[axis] < 0]
+    forwards = np.flip(voxels, backwards)
+    empty = np.isnan(forwards) if np.isnan(level) else forwards == level
     box = [slice(None)] * 3
-    # The slowest axis in memory goes first: it is the quickest to reduce.
-    for axis in np.argsort(np.abs(empty.strides))[::-1]:
+    for axis in np.argsort(empty.strides)[::-1]:
         others = tuple(other for other in range(3) if other != axis)
         used = np.flatnonzero(~empty[tuple(box)].all(axis=others))
         if not used.size:
             return (slice(0, 0),) * 3
         box[axis] = slice(int(used[0]), int(used[-1]) + 1)
+    for axis in backwards:
+        side = voxels.shape[axis]
+        box[axis] = slice(side - box[axis].stop, side - box[axis].start)
     return tuple(box)

@@ -1,0 +1,97 @@
+"""Rebuild a model from what `_encode` made of it."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.interpolate import BSpline
+from sklearn.base import BaseEstimator
+from sklearn.utils import Bunch
+
+from skdtm.exceptions import ModelFileError
+from skdtm.persistence._registry import resolve
+
+
+def decode(
+    tree: Any, arrays: Mapping[str, np.ndarray], parts: Mapping[str, Any]
+) -> Any:
+    """Return the model of a tree, given its arrays and the user's own code."""
+
+    def read(node: Any) -> Any:
+        if isinstance(node, list):
+            return [read(item) for item in node]
+        if not isinstance(node, dict):
+            return node
+        ((tag, content),) = node.items()
+        if tag == "object":
+            name, state = content
+            return _instance(name, {key: read(item) for key, item in state.items()})
+        return readers[tag](read(content))
+
+    readers = {**_READERS, "array": arrays.__getitem__, "part": parts.__getitem__}
+    return read(tree)
+
+
+def _allowed(name: str) -> Any:
+    try:
+        found = resolve(name)
+    except ImportError as error:
+        package = "imbalanced-learn" if name.startswith("imblearn.") else error.name
+        raise ModelFileError(
+            f"The model needs {name}. Install it with: pip install {package}"
+        ) from error
+    if found is None:
+        raise ModelFileError(
+            f"The file names {name!r}, which skdtm does not load. It was altered, or "
+            "saved with other versions of skdtm or scikit-learn."
+        )
+    return found
+
+
+def _instance(name: str, state: dict[str, Any]) -> Any:
+    """Fill a new object without calling its constructor."""
+    kind = _allowed(name)
+    instance = object.__new__(kind)
+    if issubclass(kind, BaseEstimator):
+        # A parameter added since the file was written takes its default.
+        for key, parameter in inspect.signature(kind).parameters.items():
+            if parameter.default is not parameter.empty:
+                state.setdefault(key, parameter.default)
+    if hasattr(kind, "__setstate__"):
+        instance.__setstate__(state)
+    else:
+        vars(instance).update(state)
+    return instance
+
+
+def _cells(content: list[Any]) -> np.ndarray:
+    dtype, shape, cells = content
+    array = np.fromiter(cells, object, len(cells)).reshape(shape)
+    return array if dtype == "|O" else array.astype(str)
+
+
+def _random_state(state: dict[str, Any]) -> np.random.RandomState:
+    random = np.random.RandomState()
+    random.set_state(state)  # type: ignore[arg-type]
+    return random
+
+
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "bunch": lambda items: Bunch(**items),
+    "cells": _cells,
+    "dict": dict,
+    "dtype": np.dtype,
+    "frozenset": frozenset,
+    "na": lambda _: pd.NA,
+    "name": _allowed,
+    "random": _random_state,
+    "range": lambda ends: range(*ends),
+    "record": lambda content: tuple.__new__(_allowed(content[0]), content[1]),
+    "scalar": lambda array: array[()],
+    "set": set,
+    "slice": lambda ends: slice(*ends),
+    "spline": lambda content: BSpline(*content),
+    "tuple": tuple,
+}

@@ -1,0 +1,86 @@
+"""The classes and functions that a model file may name; nothing else is imported."""
+
+from importlib import import_module
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+# Files hold the names on the left, so the code on the right is free to move.
+_HOMES = {
+    "skdtm.Augment": "skdtm.nn",
+    "skdtm.CausalCNNClassifier": "skdtm.models",
+    "skdtm.DTMClassifier": "skdtm.models",
+    "skdtm.Grid": "skdtm.io._grid",
+    "skdtm.MultimodalFusionClassifier": "skdtm.models",
+    "skdtm.Scaling": "skdtm.io._normalize",
+    "skdtm.ScanLoader": "skdtm.io",
+    "skdtm.SurvivalCNNRegressor": "skdtm.models",
+    "skdtm.TableEncoder": "skdtm.preprocessing._encoder",
+    "skdtm.XGBFeatureRanker": "skdtm.preprocessing",
+    "sklearn.Bunch": "sklearn.utils",
+    "sklearn.IterativeImputer": "sklearn.impute._iterative",
+    "sklearn.make_column_selector": "sklearn.compose",
+    "sklearn._CalibratedClassifier": "sklearn.calibration",
+    "sklearn._ImputerTriplet": "sklearn.impute._iterative",
+    "sklearn._SigmoidCalibration": "sklearn.calibration",
+    "sklearn._TemperatureScaling": "sklearn.calibration",
+}
+
+# Their public estimators and splitters are allowed too.
+_MODULES = {
+    "imblearn.base",
+    "imblearn.combine",
+    "imblearn.over_sampling",
+    "imblearn.pipeline",
+    "imblearn.under_sampling",
+    "sklearn.calibration",
+    "sklearn.compose",
+    "sklearn.decomposition",
+    "sklearn.dummy",
+    "sklearn.ensemble",
+    "sklearn.feature_selection",
+    "sklearn.frozen",
+    "sklearn.impute",
+    "sklearn.isotonic",
+    "sklearn.linear_model",
+    "sklearn.model_selection",
+    "sklearn.multiclass",
+    "sklearn.pipeline",
+    "sklearn.preprocessing",
+}
+
+# Estimators have these as their `dtype`, and column selectors as theirs.
+_TYPES = {
+    f"{kind.__module__}.{kind.__name__}": kind
+    for kind in (bool, int, float, str, object, np.number, *np.sctypeDict.values())
+}
+
+
+def name_of(target: Any) -> str | None:
+    """Return the name under which a file refers to a class or function, or None."""
+    name = getattr(target, "__name__", None)
+    package = str(getattr(target, "__module__", "numpy")).split(".")
+    for home in package[0], ".".join(package[:2]):
+        if resolve(f"{home}.{name}") is target:
+            return f"{home}.{name}"
+    return None
+
+
+def resolve(name: str) -> Any:
+    """Return the class or function of that name, or None if it is not allowed."""
+    module, _, attribute = name.rpartition(".")
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name]), attribute)
+    if module == "numpy" and isinstance(vars(np).get(attribute), np.ufunc):
+        return vars(np)[attribute]
+    if module not in _MODULES or attribute.startswith("_"):
+        return _TYPES.get(name)
+    found = vars(import_module(module)).get(attribute)
+    if isinstance(found, type):
+        allowed = issubclass(found, BaseEstimator) or hasattr(found, "get_n_splits")
+    else:
+        is_function = isinstance(found, FunctionType)
+        allowed = is_function and module == "sklearn.feature_selection"
+    return found if allowed else None
