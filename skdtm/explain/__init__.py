@@ -1,5 +1,26 @@
-"""Explainers: scikit-learn transformers that say why a model predicted what it did."""
+"""Explainers: scikit-learn transformers that say why a model predicts what it does."""
 
+from skdtm.explain._checks import (
+    agreement,
+    faithfulness,
+    localization,
+    randomization_check,
+)
+from skdtm.explain._embedder import MapEmbedder, plot_similarity
 from skdtm.explain._explanation import Explanation
+from skdtm.explain._gradcam import GradCAM
+from skdtm.explain._occlusion import Occlusion
+from skdtm.explain._shap import DeepSHAP
 
-__all__ = ["Explanation"]
+__all__ = [
+    "DeepSHAP",
+    "Explanation",
+    "GradCAM",
+    "MapEmbedder",
+    "Occlusion",
+    "agreement",
+    "faithfulness",
+    "localization",
+    "plot_similarity",
+    "randomization_check",
+]

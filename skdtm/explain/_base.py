@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import re
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
@@ -25,8 +27,10 @@ from skdtm.explain._explanation import Explanation
 if TYPE_CHECKING:
     from skdtm.models import ModelView
 
-# Voxels in one batch of whole scans: two of 128×128×28, or many small ones.
-BATCH_VOXELS = 2**20
+# Voxels in one batch of whole scans: one of 128×128×28, or many small ones.
+BATCH_VOXELS, MAX_BATCH = 2**19, 256
+
+Inputs = Mapping[str, Tensor]
 
 
 @dataclass
@@ -155,7 +159,7 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
     def _view(self, X: Any, target: Any = None) -> ModelView:
         self._validate_params()
         check_is_fitted(
-            self, msg="%(name)s needs a trained model: fit the model, or the explainer."
+            self, msg="%(name)s needs a trained model: fit it, or the explainer."
         )
         model, inputs = _unwrap(getattr(self, "model_", self.model), X)
         view = model.view(inputs, target=self.target if target is None else target)
@@ -233,19 +237,24 @@ def blend(view: ModelView, latents: list[Tensor]) -> Tensor:
 
 
 @torch.no_grad()
-def predict(view: ModelView, inputs: Mapping[str, Tensor], row: int) -> Tensor:
+def predict(view: ModelView, inputs: Inputs, row: int) -> Tensor:
     """Return the ensemble's output for one patient's inputs, or variants of them."""
     return output(view, blend(view, [net(**inputs) for net in view.networks]), row)
 
 
-def repeat(inputs: Mapping[str, Tensor], n: int) -> dict[str, Tensor]:
+def repeat(inputs: Inputs, n: int) -> dict[str, Tensor]:
     """Repeat one patient's inputs `n` times, without copying."""
     return {name: value.expand(n, *value.shape[1:]) for name, value in inputs.items()}
 
 
+def vary(inputs: Inputs, variants: Inputs) -> dict[str, Tensor]:
+    """Complete a batch of variants of some inputs with the patient's others."""
+    return {**repeat(inputs, len(next(iter(variants.values())))), **variants}
+
+
 def scans_per_batch(image: Tensor) -> int:
     """Return how many scans like `image` go through a network at once."""
-    return max(1, BATCH_VOXELS // image.shape[2:].numel())
+    return int(np.clip(BATCH_VOXELS // image.shape[2:].numel(), 1, MAX_BATCH))
 
 
 def _mean_and_spread(
@@ -261,6 +270,21 @@ def _column_names(features: list[Any], shape: tuple[int, ...] | None) -> np.ndar
     voxels = [] if shape is None else np.ndindex(shape)
     names = [*map(str, features), *(f"voxel_{x}_{y}_{z}" for x, y, z in voxels)]
     return np.array(names, dtype=object)
+
+
+def maps_from_table(table: pd.DataFrame) -> np.ndarray:
+    """Fold the voxel columns of an explainer's `transform` back into maps."""
+    last = re.fullmatch(
+        r"voxel_(\d+)_(\d+)_(\d+)", "".join(map(str, table.columns[-1:]))
+    )
+    if last:
+        shape = tuple(int(n) + 1 for n in last.groups())
+        voxels = table.iloc[:, -math.prod(shape) :]
+        if np.array_equal(voxels.columns, _column_names([], shape)):
+            return voxels.to_numpy().reshape(-1, *shape)
+    raise DataError(
+        "The table must end in the voxel columns of an explainer, in order."
+    )
 
 
 def _unwrap(model: Any, X: Any) -> tuple[Any, Any]:

@@ -122,8 +122,8 @@ class Explanation:
         shapes = {None if p.maps is None else p.maps.shape[1:] for p in parts}
         if len(shapes) != 1:
             raise DataError(
-                f"Only maps of one shape can be joined, got: {listing(shapes) or 'none'}"
-                ". Give every model the same image_shape."
+                f"Only maps of one shape can be joined, got [{listing(shapes)}]. "
+                "Give every model the same image_shape."
             )
 
         def join(name: str, how: Any) -> Any:
@@ -225,10 +225,9 @@ class Explanation:
             outline=None if outline is None else self.on_grid(patient, outline),
         )
         row = self.details.iloc[self._position(patient)]
-        title = f"{row.name}: {row['method']}, target {row['target']} ({row['prediction']:.2f})"
-        return display.plot(
-            kind, ax=ax, title=title + ", empty map" * int(row["empty"])
-        )
+        title = "{0}: {method}, target {target}, predicted {prediction:.2f}"
+        title += ", empty map" if row["empty"] else ""
+        return display.plot(kind, ax=ax, title=title.format(row.name, **row))
 
     def mean_maps(self, by: Any = None) -> dict[Hashable, np.ndarray]:
         """Average the maps within groups of patients who have a scan.

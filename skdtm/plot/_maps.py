@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from skdtm.exceptions import DataError
+from skdtm.plot._axes import get_axes, literal
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -18,7 +19,8 @@ if TYPE_CHECKING:
 
 __all__ = ["MapDisplay", "MeanMapDisplay"]
 
-KINDS = ("planes", "mosaic", "average")
+# Each kind of picture, and its size in inches.
+KINDS = {"planes": (9, 3.6), "mosaic": (8, 6.4), "average": (4.6, 4.2)}
 _MOSAIC_SLICES, _MOSAIC_COLUMNS = 12, 4
 
 
@@ -118,12 +120,8 @@ class MapDisplay:
         MapDisplay
             This display.
         """
-        import matplotlib.pyplot as plt
-
         tiles = self._tiles(kind)
-        if ax is None:
-            size = {"planes": (9, 3.6), "mosaic": (8, 7), "average": (4.6, 4.4)}[kind]
-            ax = plt.subplots(figsize=size, layout="constrained")[1]
+        ax = get_axes(ax, KINDS[kind])
         self.ax_, self.figure_ = ax, ax.figure
         vmax = vmax or self._largest(kind) or 1.0
         lengths = np.multiply(self.values.shape, self.voxel_size)
@@ -148,7 +146,7 @@ class MapDisplay:
         ax.set_ylim(middle - (row_height + gap) / 2, row_height / 2)
         ax.set(xticks=[], yticks=[], facecolor="black")
         if title:
-            ax.set_title(title, fontsize="medium", parse_math=False)
+            ax.set_title(literal(title), fontsize="medium")
         if colorbar:
             self._add_colorbar()
         return self
@@ -164,7 +162,7 @@ class MapDisplay:
 
     def _tiles(self, kind: str) -> list[_Tile]:
         if kind not in KINDS:
-            raise ValueError(f"kind must be one of {KINDS}, got {kind!r}.")
+            raise ValueError(f"kind must be one of {list(KINDS)}, got {kind!r}.")
         shape = self.values.shape
         if kind == "average":
             return [_Tile(2, slice(None), "")]
@@ -240,16 +238,12 @@ class MeanMapDisplay:
         MeanMapDisplay
             This display.
         """
-        import matplotlib.pyplot as plt
-
         n_groups = len(self.displays)
         n_columns = min(n_groups, 4) if kind == "average" else 1
         n_rows = -(-n_groups // n_columns)
-        if figure is None:
-            width, height = (2.8, 3.2) if kind == "average" else (8, 3.4)
-            size = (width * n_columns + 1, height * n_rows)
-            figure = plt.figure(figsize=size, layout="constrained")
-        self.figure_ = figure
+        width, height = (2.8, 3.0) if kind == "average" else KINDS["planes"]
+        size = (width * n_columns + 1, height * n_rows)
+        self.figure_ = figure = get_figure(figure, size)
         self.axes_ = np.array(
             [figure.add_subplot(n_rows, n_columns, k + 1) for k in range(n_groups)]
         )
@@ -258,6 +252,15 @@ class MeanMapDisplay:
             colorbar = ax is self.axes_[n_columns - 1]
             display.plot(kind, ax=ax, vmax=vmax, title=title, colorbar=colorbar)
         return self
+
+
+def get_figure(figure: Any, size: tuple[float, float]) -> Any:
+    """Return `figure`, or a new one; only then is pyplot imported."""
+    if figure is not None:
+        return figure
+    import matplotlib.pyplot as plt
+
+    return plt.figure(figsize=size, layout="constrained")
 
 
 def _label(ax: Axes, x: float, y: float, text: str, ha: str, va: str) -> None:

@@ -9,10 +9,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from skdtm.plot._maps import MapDisplay, MeanMapDisplay
+from skdtm.plot._axes import literal
+from skdtm.plot._maps import MapDisplay, MeanMapDisplay, get_figure
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 __all__ = ["SimilarityDisplay"]
 
@@ -58,18 +60,21 @@ class SimilarityDisplay:
         self.clusters = np.asarray(clusters)
         self.cluster_maps = cluster_maps
 
-    def plot(self) -> Self:
-        """Draw a new figure.
+    def plot(self, *, figure: Figure | None = None) -> Self:
+        """Draw the patients and the clusters.
+
+        Parameters
+        ----------
+        figure : matplotlib.figure.Figure, default=None
+            An empty figure, best with constrained layout; by default a new one.
 
         Returns
         -------
         SimilarityDisplay
             This display.
         """
-        import matplotlib.pyplot as plt
-
         heights = [5, 2.9 * -(-len(self.cluster_maps) // 4)]
-        self.figure_ = plt.figure(figsize=(10, sum(heights)), layout="constrained")
+        self.figure_ = get_figure(figure, (10, sum(heights)))
         top, bottom = self.figure_.subfigures(
             2, squeeze=False, height_ratios=heights
         ).flat
@@ -86,15 +91,13 @@ class SimilarityDisplay:
                 (~right, "wrong", "x"),
             ):
                 x, y = self.points[chosen & (self.y_pred == label)].T
-                name = f"Predicted {label}, {verdict} ({len(x)})"
+                name = f"Predicted {literal(label)}, {verdict} ({len(x)})"
                 ax.scatter(x, y, 22, f"C{number}", marker=marker, alpha=0.8, label=name)
         box = {"boxstyle": "circle", "facecolor": "white", "alpha": 0.85}
         centres = pd.DataFrame(self.points).groupby(self.clusters).median()
         for cluster, (x, y) in centres.iterrows():
             ax.text(x, y, str(cluster), ha="center", va="center", bbox=box)
-        legend = ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
-        for text in legend.get_texts():
-            text.set_parse_math(False)
+        ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
         ax.set(
             xticks=[], yticks=[], title="Patients with similar maps lie close together"
         )

@@ -1,0 +1,124 @@
+"""Find a backbone's feature maps, and where their cells lie in the scan."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from skdtm.exceptions import listing
+from skdtm.nn import ConvBackbone, plain
+
+_SLIDING = (nn.Conv3d, nn.MaxPool3d, nn.AvgPool3d)
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A module whose cell j along an axis is centred on voxel first + j * step."""
+
+    name: str
+    shape: np.ndarray
+    first: np.ndarray
+    step: np.ndarray
+
+    def upsample(self, cells: np.ndarray, grid: tuple[int, ...]) -> np.ndarray:
+        """Interpolate (..., a, b, c) cells linearly between their true centres.
+
+        Stretching them over the grid would shift the map wherever pooling has
+        rounded a size up or down.
+        """
+        matrices = []
+        for n_voxels, n, first, step in zip(
+            grid, self.shape, self.first, self.step, strict=True
+        ):
+            position = np.clip((np.arange(n_voxels) - first) / step, 0, n - 1)
+            weights = np.maximum(1 - np.abs(position[:, None] - np.arange(n)), 0)
+            matrices.append(weights.astype(cells.dtype))
+        return np.einsum("...abc,xa,yb,zc->...xyz", cells, *matrices, optimize=True)
+
+
+def find_layer(backbone: nn.Module, image: Tensor, layer: str | None) -> Layer:
+    """Return the named layer; by default the last that has more than one cell."""
+    if type(backbone) is ConvBackbone:
+        layers = _block_layers(backbone, np.array(image.shape[2:]))
+    else:
+        layers = _traced_layers(backbone, image)
+    if not layers:
+        raise ValueError(
+            "Grad-CAM needs a layer whose output is (n, channels, x, y, z), and this "
+            "backbone has none. Use Occlusion or DeepSHAP."
+        )
+    if layer is None:
+        return ([found for found in layers if found.shape.prod() > 1] or layers)[-1]
+    # Estimators append these to a backbone that ends in feature maps.
+    added = [nn.AdaptiveAvgPool3d, nn.Flatten]
+    wrapped = [type(child) for child in backbone.children()][1:] == added
+    for name in [f"0.{layer}", layer] if wrapped else [layer]:
+        if matches := [found for found in layers if found.name == name]:
+            return matches[-1]
+    raise ValueError(
+        f"The backbone has no layer {layer!r} that gives feature maps. From the last, "
+        f"there are: {listing((found.name for found in layers[::-1]), 20)}."
+    )
+
+
+def _block_layers(backbone: ConvBackbone, grid: np.ndarray) -> list[Layer]:
+    def after(name: str, n_pools: int) -> Layer:
+        step = np.full(3, 2**n_pools)
+        if backbone.conv == "2d":
+            step[2] = grid[2]
+        return Layer(name, -(-grid // step), (step - 1) / 2, step)
+
+    return [
+        after(f"blocks.{b}{part}", b + (part != ".conv"))
+        for b in range(len(backbone.blocks))
+        for part in (".conv", ".pool", ".relu", "")
+    ]
+
+
+def _traced_layers(backbone: nn.Module, image: Tensor) -> list[Layer]:
+    """Run a scan through any backbone, following strides and padding on the way."""
+    grid = np.array(image.shape[2:])
+    # Keyed by shape, which carries the geometry across sums and functional steps.
+    places = {tuple(grid): (np.zeros(3), np.ones(3))}
+    layers = []
+
+    def record(name: str, module: nn.Module, inputs: tuple, result: object) -> None:
+        if not isinstance(result, Tensor) or result.ndim != 5:
+            return
+        shape = tuple(result.shape[2:])
+        if shape not in places:
+            before = (
+                places.get(inputs[0].shape[2:])
+                if isinstance(module, _SLIDING)
+                else None
+            )
+            if before is None:
+                places[shape] = ((grid / shape - 1) / 2, grid / shape)
+            else:
+                places[shape] = _slide(module, *before)
+        layers.append(Layer(name, np.array(shape), *places[shape]))
+
+    handles = [
+        module.register_forward_hook(partial(record, name))
+        for name, module in backbone.named_modules()
+    ]
+    with torch.no_grad(), plain(backbone):
+        backbone(image)
+    for handle in handles:
+        handle.remove()
+    return layers
+
+
+def _slide(
+    module: nn.Module, first: np.ndarray, step: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the centres of a convolution's or a pooling's output cells."""
+    size, stride, padding = (
+        getattr(module, n) for n in ("kernel_size", "stride", "padding")
+    )
+    middle = (np.asarray(size) - 1) * getattr(module, "dilation", 1) / 2
+    # Padding given as a word is "valid" here, since "same" keeps the shape.
+    shift = middle - (0 if isinstance(padding, str) else np.asarray(padding))
+    return first + shift * step, step * stride
