@@ -62,7 +62,7 @@ def wilson_interval(
 
 
 def patient_codes(groups: ArrayLike | None, n_rows: int) -> np.ndarray:
-    """Number the patients from zero; without `groups`, each row is one."""
+    """Code the patients from zero; without `groups`, each row is one."""
     if groups is None:
         return np.arange(n_rows)
     codes = pd.factorize(np.asarray(groups))[0]
@@ -114,3 +114,8 @@ def mean_of_defined(values: np.ndarray, axis: int = 0) -> np.ndarray:
     """Average what is not NaN; unlike `np.nanmean`, silent when nothing is."""
     defined = (~np.isnan(values)).sum(axis)
     return np.nansum(values, axis) / np.where(defined, defined, np.nan)
+
+
+def weighted_mean(counts: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Average the rows' values in each resample."""
+    return counts @ values / counts.sum(axis=1)

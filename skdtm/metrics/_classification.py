@@ -16,6 +16,7 @@ from skdtm.metrics._bootstrap import (
     mean_of_defined,
     patient_codes,
     percentile_interval,
+    weighted_mean,
     wilson_interval,
 )
 from skdtm.metrics._calibration import (
@@ -158,7 +159,7 @@ class ClassScores:
     ) -> None:
         self.labels, self.ordinal = labels, cut is not None
         k = len(labels)
-        self.losses = row_losses(codes, proba, self.ordinal)
+        self.losses = _row_losses(codes, proba, self.ordinal)
         self.cells = indicator(codes * k + chosen, k * k)
         scored = [1] if k == 2 else range(k)
         self.aucs = [WeightedAUC(codes == c, proba[:, c]) for c in scored]
@@ -170,22 +171,26 @@ class ClassScores:
             "calibration_intercept": WeightedRecalibration(event, risk, slope=False),
         }
 
+    def leading(self, counts: np.ndarray) -> dict[str, np.ndarray]:
+        """Compute only the two metrics that come first."""
+        return {
+            "nll": weighted_mean(counts, self.losses["nll"]),
+            "auc": mean_of_defined(np.array([auc(counts) for auc in self.aucs])),
+        }
+
     def __call__(self, counts: np.ndarray) -> dict[str, np.ndarray]:
-        total = counts.sum(axis=1)
         k = len(self.labels)
         confusion = (counts @ self.cells).reshape(-1, k, k)
-        means = {name: counts @ loss / total for name, loss in self.losses.items()}
         return {
-            "nll": means.pop("nll"),
-            "auc": mean_of_defined(np.array([auc(counts) for auc in self.aucs])),
-            **means,
+            **self.leading(counts),
+            **{name: weighted_mean(counts, x) for name, x in self.losses.items()},
             **{name: score(counts) for name, score in self.of_event.items()},
             **({"weighted_kappa": _kappa(confusion)} if self.ordinal else {}),
             **_decisions(confusion, self.labels),
         }
 
 
-def row_losses(
+def _row_losses(
     codes: np.ndarray, proba: np.ndarray, ordinal: bool
 ) -> dict[str, np.ndarray]:
     """Return each row's proper scores, scaled and clipped as scikit-learn does."""

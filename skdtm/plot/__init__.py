@@ -1,8 +1,10 @@
 """Displays that draw results and keep the numbers they drew."""
 
+from skdtm.plot._decision_curve import DecisionCurveDisplay
 from skdtm.plot._forest import ForestDisplay
 from skdtm.plot._maps import MapDisplay, MeanMapDisplay
 from skdtm.plot._ranking import RankingDisplay, RevealDisplay
+from skdtm.plot._reliability import ReliabilityDisplay
 from skdtm.plot._similarity import SimilarityDisplay
 from skdtm.plot._survival_agreement import (
     SurvivalCalibrationDisplay,
@@ -11,10 +13,12 @@ from skdtm.plot._survival_agreement import (
 from skdtm.plot._survival_curves import RiskGroupDisplay, SurvivalCurveDisplay
 
 __all__ = [
+    "DecisionCurveDisplay",
     "ForestDisplay",
     "MapDisplay",
     "MeanMapDisplay",
     "RankingDisplay",
+    "ReliabilityDisplay",
     "RevealDisplay",
     "RiskGroupDisplay",
     "SimilarityDisplay",

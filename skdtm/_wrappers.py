@@ -1,0 +1,37 @@
+"""Reach the estimator inside Pipelines, searches and other wrappers."""
+
+from typing import Any
+
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
+
+
+def unwrap(model: Any, X: Any) -> tuple[Any, Any]:
+    """Return the fitted estimator that makes the predictions, and its input for X.
+
+    Pipelines and searches forward only the methods that scikit-learn knows.
+    """
+    if isinstance(model, FrozenEstimator):
+        return unwrap(model.estimator, X)
+    if isinstance(model, Pipeline):
+        for step in transformers(model):
+            X = step.transform(X)
+        return unwrap(model[-1], X)
+    if hasattr(model, "best_estimator_"):
+        return unwrap(model.best_estimator_, X)
+    return model, X
+
+
+def transformers(pipeline: Pipeline) -> list[Any]:
+    """List the steps that change X at prediction; samplers act only in training."""
+    return [
+        step
+        for _, step in pipeline.steps[:-1]
+        if step not in (None, "passthrough") and not hasattr(step, "fit_resample")
+    ]
+
+
+def layers(model: Any) -> list[Any]:
+    """List an unfitted model's wrappers from the outermost, then its estimator."""
+    inner = model[-1] if isinstance(model, Pipeline) else vars(model).get("estimator")
+    return [model, *layers(inner)] if hasattr(inner, "fit") else [model]

@@ -1,0 +1,128 @@
+"""Scores of predicted times and numbers, under many weightings of the rows."""
+
+import numpy as np
+
+from skdtm.metrics._auc import WeightedAUC
+from skdtm.metrics._bootstrap import weighted_mean
+from skdtm.metrics._calibration import indicator
+from skdtm.metrics._classification import TRIALS
+from skdtm.metrics._concordance import _pair_totals
+from skdtm.metrics._kaplan_meier import censoring_weights
+from skdtm.metrics._survival_errors import _brats_class, brier_terms
+
+
+class ErrorScores:
+    """How far predicted numbers lie from observed ones."""
+
+    def __init__(self, observed: np.ndarray, predicted: np.ndarray) -> None:
+        self.centred = observed - observed.sum() / max(len(observed), 1)
+        self.squared = (predicted - observed) ** 2
+        self.order = np.argsort(self.squared)
+        self.levels = [
+            np.unique(values, return_inverse=True)[1]
+            for values in (observed, predicted)
+        ]
+
+    def leading(self, counts: np.ndarray) -> dict[str, np.ndarray]:
+        """Compute only the two metrics that come first."""
+        mse = weighted_mean(counts, self.squared)
+        mean = weighted_mean(counts, self.centred)
+        variance = weighted_mean(counts, self.centred**2) - mean**2
+        return {"mse": mse, "r2": 1 - mse / variance}
+
+    def __call__(self, counts: np.ndarray) -> dict[str, np.ndarray]:
+        scores, total = self.leading(counts), counts.sum(axis=1)
+        variance = weighted_mean(counts, self.squared**2) - scores["mse"] ** 2
+        running = counts.take(self.order, axis=1).cumsum(axis=1)
+        half, ordered = total[:, None] / 2, np.r_[self.squared[self.order], np.nan]
+        middle = ordered[(running < half).sum(1)] + ordered[(running <= half).sum(1)]
+        a, b = (_centred_ranks(counts, levels) for levels in self.levels)
+        spreads = np.vecdot(counts * a, a) * np.vecdot(counts * b, b)
+        return {
+            **scores,
+            "mae": weighted_mean(counts, np.sqrt(self.squared)),
+            "median_se": middle / 2,
+            "std_se": np.sqrt(variance * total / (total - 1)),
+            "spearman": np.vecdot(counts * a, b) / np.sqrt(spreads),
+        }
+
+
+def _centred_ranks(counts: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    sizes = counts @ indicator(levels, len(levels))
+    ranks = sizes.cumsum(axis=1) - (sizes + counts.sum(axis=1, keepdims=True)) / 2
+    return ranks.take(levels, axis=1)
+
+
+class SurvivalScores:
+    """Every survival metric that one model's predictions allow.
+
+    `survival` has a column for each of `times`, among which is `horizon`. The
+    censoring distribution is estimated once, and not again in each resample.
+    """
+
+    def __init__(
+        self,
+        y: np.ndarray,
+        risk: np.ndarray,
+        times: np.ndarray,
+        horizon: float,
+        survival: np.ndarray | None,
+        median: np.ndarray | None,
+        nll: np.ndarray | None,
+    ) -> None:
+        self.time, self.event, self.risk, self.nll = y["time"], y["event"], risk, nll
+        weight = np.zeros(len(y))
+        weight[self.event] = censoring_weights(y, self.time[self.event])
+        self.uno = weight**2 * (self.time < times[-1])
+        early = self.time <= horizon
+        self.at_horizon = np.where(early, weight, 1)
+        risk_by_then = (
+            risk if survival is None else -survival[:, times == horizon][:, 0]
+        )
+        self.auc = WeightedAUC(early, risk_by_then)
+
+        self.briers = {}
+        followed = times < self.time.max()
+        if survival is not None and followed.any():
+            times = times[followed]
+            terms = brier_terms(y, survival[:, followed], times)
+            if len(times) > 1:
+                area = np.trapezoid(terms, times, axis=1)
+                self.briers["integrated_brier"] = area / np.ptp(times)
+            if horizon in times:
+                self.briers["brier_at_cut"] = terms[:, times == horizon][:, 0]
+
+        self.errors = self.same_class = None
+        if median is not None:
+            true, said = self.time[self.event], median[self.event]
+            self.errors = ErrorScores(true, said)
+            # The challenge's classes are in days, and end at 450.
+            if times[-1] > 450:
+                self.same_class = _brats_class(true) == _brats_class(said)
+
+    def leading(self, counts: np.ndarray) -> dict[str, np.ndarray]:
+        """Compute only the two metrics that come first."""
+        likelihood = (
+            {} if self.nll is None else {"nll": weighted_mean(counts, self.nll)}
+        )
+        return {**likelihood, "c_index": self._concordance(counts, counts)}
+
+    def __call__(self, counts: np.ndarray) -> dict[str, np.ndarray]:
+        scores = {
+            **self.leading(counts),
+            "uno_c_index": self._concordance(counts * self.uno, counts),
+            "auc_at_cut": self.auc(counts * self.at_horizon),
+            **{name: weighted_mean(counts, x) for name, x in self.briers.items()},
+        }
+        events = counts[:, self.event]
+        if self.same_class is not None:
+            scores["brats_accuracy"] = weighted_mean(events, self.same_class)
+            scores[TRIALS + "brats_accuracy"] = events.sum(axis=1)
+        if self.errors is not None:
+            scores |= self.errors(events)
+            del scores["r2"]
+        return scores
+
+    def _concordance(self, earlier: np.ndarray, later: np.ndarray) -> np.ndarray:
+        wins, pairs = _pair_totals(self.time, self.event, self.risk, earlier, later)
+        return wins / pairs

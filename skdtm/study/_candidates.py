@@ -1,0 +1,259 @@
+"""The models of a study: the user's, and the baselines that they must beat."""
+
+import inspect
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, TransformerMixin, clone, is_classifier
+from sklearn.compose import ColumnTransformer
+from sklearn.dummy import DummyClassifier, DummyRegressor
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression, RidgeCV
+from sklearn.pipeline import Pipeline, make_pipeline
+
+from skdtm._wrappers import layers
+from skdtm.exceptions import DataError
+from skdtm.models import DTMClassifier, SurvivalCNNRegressor
+from skdtm.models._base import NetworkEstimator
+from skdtm.models._scan_mixin import ScanMixin
+from skdtm.preprocessing._checks import require_columns
+from skdtm.preprocessing._encoder import TableEncoder
+from skdtm.study._outcomes import Classes, Outcome, Survival
+
+_SCAN_SETTINGS = {*ScanMixin._parameter_constraints, "image_term", "conv"}
+_GRIDS = ("param_grid", "param_distributions")
+
+
+@dataclass(eq=False)
+class Candidate:
+    """An unfitted model, and the columns of X that it is given.
+
+    The `role` is "model" for the user's own, "twin" for one of those without its
+    scans, "regression" for a plain model of the table, or "null". `same` says
+    whether the `baseline` is this very model without its scans.
+    """
+
+    name: str
+    estimator: Any
+    columns: list[str]
+    scans: list[str]
+    role: str = "model"
+    baseline: "Candidate | None" = None
+    same: bool = False
+
+    @property
+    def final(self) -> Any:
+        """The estimator inside any wrappers."""
+        return layers(self.estimator)[-1]
+
+    @property
+    def images(self) -> list[str]:
+        """Its scan columns but for a brain mask, which patients may well share."""
+        return [c for c in self.scans if c != getattr(self.final, "mask", None)]
+
+
+def named_models(models: Any) -> dict[str, Any]:
+    """Check the user's models, and return unfitted copies by name."""
+    if hasattr(models, "fit"):
+        models = {type(layers(models)[-1]).__name__: models}
+    if not isinstance(models, Mapping) or not models:
+        raise TypeError("models must be an estimator, or a dict of them by name.")
+    named = {str(name): clone(model) for name, model in models.items()}
+    for name, model in named.items():
+        if any(isinstance(layer, FrozenEstimator) for layer in layers(model)):
+            raise DataError(
+                f"Model {name!r} is frozen, so it may have seen the held-out patients. "
+                "Pass the estimator itself, or score its predictions with skdtm.metrics."
+            )
+        if is_classifier(model) and not hasattr(model, "predict_proba"):
+            raise DataError(
+                f"Model {name!r} gives no probabilities. Wrap it in "
+                "sklearn.calibration.CalibratedClassifierCV."
+            )
+    return named
+
+
+def user_candidate(
+    name: str, model: Any, X: pd.DataFrame, scans: Sequence[str], ids: Collection[str]
+) -> Candidate:
+    """Give a model the table, and those scans and ID columns that it names."""
+    final = layers(model)[-1]
+    if isinstance(final, ScanMixin) and not _pipelines(model):
+        # Positions would shift once columns are withheld.
+        final.feature_names_in_ = X.columns
+        final.image = final._find_images(X) or None
+        del final.feature_names_in_
+        require_columns(X, final._fit_only_columns())
+    named = _named_columns(model, [*scans, *ids])
+    withheld = [column for column in [*scans, *ids] if column not in named]
+    _forget(model, withheld, name)
+    columns = [column for column in X if column not in withheld]
+    if not columns:
+        raise DataError(
+            f"Model {name!r} names no scan column, and X has no others. Set its image=."
+        )
+    return Candidate(name, model, columns, [c for c in scans if c in named])
+
+
+def add_baselines(
+    models: list[Candidate], features: list[str], outcome: Outcome, n_rows: int
+) -> list[Candidate]:
+    """Set each model's baseline, and return the models followed by the baselines."""
+    null = Candidate("null", _null_model(outcome), [], [], "null")
+    regression = null
+    if features and (plain := _regression(outcome, len(features), n_rows)):
+        regression = Candidate("table only", plain, features, [], "regression", null)
+    for model in models:
+        twin = _twin(model, features, null) if model.scans else None
+        model.baseline, model.same = twin or regression, twin is not None
+    baselines = dict.fromkeys([*(model.baseline for model in models), null])
+    return [*models, *filter(None, baselines)]
+
+
+def prepare(candidate: Candidate, outcome: Outcome, seed: int) -> None:
+    """Seed a model, and spare it the work that a fold does not need."""
+    for part in _estimators(candidate.estimator):
+        if getattr(part, "random_state", seed) is None:
+            part.random_state = seed
+        if getattr(getattr(part, "cv", None), "random_state", seed) is None:
+            part.cv.random_state = seed
+        if isinstance(part, NetworkEstimator):
+            part.verbose = 0
+        if hasattr(part, "cross_fit"):
+            part.cross_fit = 0
+    final = candidate.final
+    ranked = isinstance(outcome, Classes) and outcome.kind != "nominal"
+    if ranked and getattr(final, "classes", ()) is None:
+        final.classes = getattr(outcome, "labels", None)
+
+
+def single_job(estimator: Any) -> None:
+    """Stop a model from starting workers of its own, beside those of the folds."""
+    for part in _estimators(estimator):
+        if getattr(part, "n_jobs", None) is not None:
+            part.n_jobs = 1
+
+
+def _twin(model: Candidate, features: list[str], null: Candidate) -> Candidate | None:
+    """Return the same model without its scans; None if it cannot do without them."""
+    estimator = clone(model.estimator)
+    final = layers(estimator)[-1]
+    if isinstance(final, ScanMixin):
+        defaults = inspect.signature(type(final)).parameters
+        for setting in _SCAN_SETTINGS & defaults.keys():
+            setattr(final, setting, defaults[setting].default)
+    for layer in layers(estimator):
+        for key in set(_GRIDS) & vars(layer).keys():
+            setattr(layer, key, _without_scan_settings(getattr(layer, key)))
+    _forget(estimator, model.scans, model.name)
+    if _named_columns(estimator, model.scans):
+        return None
+    if not features:
+        return null
+    # A model that picks out only its scans is best held against the plain table.
+    first = next((p[0] for p in _pipelines(estimator)), None)
+    picks = isinstance(first, ColumnTransformer) and first.remainder == "drop"
+    if picks and not any(callable(c) or len(c) for _, _, c in first.transformers):
+        return None
+    columns = [column for column in model.columns if column not in model.scans]
+    return Candidate(
+        f"{model.name} without scans", estimator, columns, [], "twin", null
+    )
+
+
+def _without_scan_settings(grid: Any) -> Any:
+    if not isinstance(grid, Mapping):
+        return [_without_scan_settings(part) for part in grid]
+    return {k: v for k, v in grid.items() if k.split("__")[-1] not in _SCAN_SETTINGS}
+
+
+def _pipelines(model: Any) -> list[Pipeline]:
+    return [layer for layer in layers(model) if isinstance(layer, Pipeline)]
+
+
+def _estimators(model: Any) -> list[Any]:
+    values = [model, *model.get_params().values()]
+    return [v for v in values if hasattr(v, "get_params") and not isinstance(v, type)]
+
+
+def _forget(model: Any, columns: Collection[str], name: str) -> None:
+    """Strike columns that a model will not be given from its ColumnTransformers."""
+    if not columns:
+        return
+    first = next((p[0] for p in _pipelines(model)), None)
+    for part in _estimators(model):
+        if not isinstance(part, ColumnTransformer):
+            continue
+        kept = []
+        for label, step, chosen in part.transformers:
+            listed = [chosen] if np.ndim(chosen) == 0 else list(chosen)
+            if part is first and any(isinstance(c, Integral | slice) for c in listed):
+                raise DataError(
+                    f"Model {name!r} picks columns by position, but a study withholds "
+                    "scans and IDs from some models. Pick them by name."
+                )
+            left = [column for column in listed if column not in columns]
+            kept.append((label, step, chosen if len(left) == len(listed) else left))
+        part.transformers = kept
+
+
+def _named_columns(model: Any, columns: Sequence[str]) -> list[str]:
+    """Find the columns that a model's settings mention, perhaps with a prefix."""
+    words = set(_words(model))
+    return [c for c in columns if any(f"__{w}".endswith(f"__{c}") for w in words)]
+
+
+def _words(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+        return
+    parts: Any = ()
+    if isinstance(value, Pipeline):
+        parts = [step for _, step in value.steps]
+    elif isinstance(value, ColumnTransformer):
+        parts = [part[1:] for part in value.transformers if part[1] != "drop"]
+    elif hasattr(value, "get_params") and not isinstance(value, type):
+        parts = value.get_params(deep=False).values()
+    elif isinstance(value, Mapping):
+        parts = value.values()
+    elif isinstance(value, list | tuple | pd.Index):
+        parts = value
+    for part in parts:
+        yield from _words(part)
+
+
+def _null_model(outcome: Outcome) -> Any:
+    if isinstance(outcome, Survival):
+        return SurvivalCNNRegressor()
+    return DummyClassifier() if isinstance(outcome, Classes) else DummyRegressor()
+
+
+def _regression(outcome: Outcome, n_features: int, n_rows: int) -> Any:
+    """Choose the plain model of the table; a wide table needs a penalty."""
+    narrow = n_features <= n_rows / 10
+    if isinstance(outcome, Survival):
+        return SurvivalCNNRegressor() if narrow else None
+    if not isinstance(outcome, Classes):
+        return make_pipeline(Encode(), RidgeCV(np.logspace(-2, 4, 13)))
+    if narrow and outcome.kind != "nominal":
+        return DTMClassifier()
+    # This prior gives the log odds a variance of about ten, however wide the table.
+    ridge = LogisticRegression(C=min(1, 10 / n_features), max_iter=1000)
+    return make_pipeline(Encode(), ridge)
+
+
+class Encode(TransformerMixin, BaseEstimator):
+    """The estimators' own table encoding, as a Pipeline step."""
+
+    def fit(self, X: pd.DataFrame, y: Any = None) -> Self:
+        """Learn the categories, fill values and scales."""
+        self.encoder_ = TableEncoder().fit(X)
+        return self
+
+    def transform(self, X: pd.DataFrame) -> np.ndarray:
+        """Encode the rows."""
+        return self.encoder_.transform(X)

@@ -1,0 +1,167 @@
+"""The patients of a study: who is who, and who can be analysed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator
+
+from skdtm.exceptions import DataError, listing
+from skdtm.io._scan_cells import as_scan, is_missing, scan_key
+from skdtm.io._scan_loader import ScanLoader
+from skdtm.io._scan_source import Source, scan_digest
+from skdtm.models._scan_mixin import ScanMixin
+from skdtm.preprocessing._checks import require_columns
+from skdtm.preprocessing._frame import as_frame
+from skdtm.study._candidates import Candidate
+from skdtm.study._target import as_columns
+
+KEPT, NO_OUTCOME, NO_SCAN = "analysed", "no outcome", "no scan"
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """The rows given to a study, any outside test cohort last.
+
+    `who` has each row's `id`, its position (`row`) in the user's X, whether it is
+    `outside`, and its `group` if patients may have several rows.
+    """
+
+    X: pd.DataFrame
+    outcome: pd.DataFrame
+    who: pd.DataFrame
+
+    @property
+    def groups(self) -> np.ndarray | None:
+        """The patient behind each row, as a number; None if each row is one."""
+        return pd.factorize(self.who["group"])[0] if "group" in self.who else None
+
+    def take(self, rows: np.ndarray) -> "Cohort":
+        """Keep the rows that are marked."""
+        who = self.who[rows].reset_index(drop=True)
+        return Cohort(self.X[rows], self.outcome[rows], who)
+
+
+def read_rows(X: Any, y: Any, groups: Any, test: Sequence[Any] | None) -> Cohort:
+    """Line up X, y and the groups, and append any outside cohort."""
+    inside = _read(X, y, groups, outside=False)
+    if test is None:
+        return inside
+    if len(test) not in (2, 3):
+        raise DataError("test must be (X, y) or (X, y, groups).")
+    by_name = groups if isinstance(groups, str) else None
+    outside = _read(test[0], test[1], test[2] if test[2:] else by_name, outside=True)
+    require_columns(outside.X, list(inside.X))
+    if outside.outcome.shape[1] != inside.outcome.shape[1]:
+        raise DataError("The y of test must be of the same kind as y.")
+    who = pd.concat([inside.who, outside.who], ignore_index=True)
+    if "group" in who:
+        # Where only one cohort has groups, each row of the other is a patient.
+        own = pd.Series([f"row {row}" for row in who.index])
+        who["group"] = who["group"].astype(object).fillna(own)
+    return Cohort(
+        _append(inside.X, outside.X[inside.X.columns]),
+        _append(
+            inside.outcome, outside.outcome.set_axis(inside.outcome.columns, axis=1)
+        ),
+        who,
+    )
+
+
+def _append(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
+    both = pd.concat([first, second])
+    for name, dtype in first.dtypes.items():
+        # pandas drops the type where two columns' categories differ.
+        if isinstance(dtype, pd.CategoricalDtype):
+            seen = pd.Index(both[name].dropna().tolist())
+            levels = dtype.categories.append(seen).unique()
+            both[name] = both[name].astype(pd.CategoricalDtype(levels, dtype.ordered))
+    return both
+
+
+def _read(X: Any, y: Any, groups: Any, outside: bool) -> Cohort:
+    frame = as_frame(BaseEstimator(), X, reset=True)
+    outcome = as_columns(y)
+    _check_rows(frame, y if isinstance(y, pd.Series | pd.DataFrame) else outcome.values)
+    index = frame.index.to_flat_index()
+    who = pd.DataFrame({"id": index, "row": np.arange(len(frame)), "outside": outside})
+    who["named"] = index.name is not None or index.dtype.kind not in "iu"
+    if isinstance(groups, str):
+        require_columns(frame, [groups])
+        groups = frame[groups]
+    elif groups is None and who["named"].iloc[0] and index.has_duplicates:
+        groups = index
+    if groups is not None:
+        _check_rows(frame, groups, "groups")
+        who["group"] = np.asarray(groups)
+        if (unknown := who["group"].isna().to_numpy()).any():
+            raise DataError(
+                f"groups is missing in row {listing(index[unknown])}. Give every row "
+                "its patient, so that none can end up on both sides of a split."
+            )
+    return Cohort(frame, outcome.set_axis(frame.index), who)
+
+
+def _check_rows(frame: pd.DataFrame, values: Any, name: str = "y") -> None:
+    if len(values) != len(frame):
+        raise DataError(f"X has {len(frame)} rows, but {name} has {len(values)}.")
+    if not isinstance(values, pd.Series | pd.DataFrame):
+        return
+    if not values.index.equals(frame.index) and values.index.isin(frame.index).all():
+        raise DataError(
+            f"X and {name} hold the same rows in different orders. Pass "
+            f"{name}.loc[X.index], or an array if they already match by position."
+        )
+
+
+def statuses(cohort: Cohort, models: Sequence[Candidate]) -> np.ndarray:
+    """Say of each row that it is analysed, or why it is left out of every model."""
+    status = np.full(len(cohort.X), KEPT, dtype=object)
+    needed = {
+        column
+        for model in models
+        if not getattr(model.final, "_allow_missing_scans", False)
+        for column in model.scans
+    }
+    for column in needed:
+        status[[is_missing(cell) for cell in cohort.X[column]]] = NO_SCAN
+    status[cohort.outcome.isna().any(axis=1)] = NO_OUTCOME
+    for side, rows in pd.Series(status).groupby(cohort.who["outside"]):
+        if KEPT not in rows.to_numpy():
+            reasons = listing(
+                f"{n} with {why}" for why, n in rows.value_counts().items()
+            )
+            raise DataError(
+                f"No patient of {'test' if side else 'X'} is left: {reasons}."
+            )
+    return status
+
+
+def check_scans(X: pd.DataFrame, models: Sequence[Candidate]) -> None:
+    """Read every scan before training starts, so that one error lists all faults.
+
+    The loaders are thrown away. What they decoded stays cached for the folds.
+    """
+    for model in models:
+        final = model.final
+        if model.images and isinstance(final, ScanMixin):
+            mask = X[final.mask] if final.mask in model.scans else None
+            loader = ScanLoader(final.image_shape, final.normalize)
+            loader.fit(X[model.images], mask, allow_missing=final._allow_missing_scans)
+
+
+def scan_contents(column: pd.Series) -> pd.Series:
+    """Replace each scan by text that changes with its voxels or its geometry."""
+
+    def content(cell: Any) -> str:
+        if is_missing(cell):
+            return ""
+        scan = as_scan(cell)
+        if not isinstance(scan, Path):
+            return repr(scan_key(cell))
+        return f"{scan_digest(cell)} {Source(scan).header.affine.tolist()}"
+
+    return column.map(content)

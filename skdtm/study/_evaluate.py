@@ -1,0 +1,200 @@
+"""From a cohort and some models to a Study, in one call."""
+
+import os
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from skdtm._validation import Interval, StrOptions, validate_params
+from skdtm._wrappers import layers
+from skdtm.exceptions import DataError, DataWarning, listing
+from skdtm.io._csv import write_csv
+from skdtm.io._scan_cells import is_scan_column
+from skdtm.study import _candidates, _cohort
+from skdtm.study._assemble import Assembly
+from skdtm.study._describe import readable, telltale_columns
+from skdtm.study._maps import MAX_EXPLAINED
+from skdtm.study._run import Plan, open_folder, versions
+from skdtm.study._splits import make_folds, refuse_leaks
+from skdtm.study._study import FILE_NAME, Study
+from skdtm.study._target import read_outcome
+
+
+@validate_params(
+    {
+        "cv": ["cv_object"],
+        "n_jobs": [Integral, None],
+        "out": [str, os.PathLike, None],
+        "n_repeats": [Interval(Integral, 1, None, closed="left")],
+        "test": [tuple, list, None],
+        "ordinal": ["boolean", None],
+        "subgroups": [list, tuple, None],
+        "explainer": [callable, StrOptions({"auto"}), None],
+        "n_scans": [Interval(Integral, 0, MAX_EXPLAINED, closed="both")],
+        "n_resamples": [Interval(Integral, 2, None, closed="left")],
+        "random_state": [Interval(Integral, 0, 2**32, closed="left")],
+        "verbose": ["verbose"],
+    },
+    prefer_skip_nested_validation=False,
+)
+def evaluate(
+    models: Mapping[str, Any] | Any,
+    X: Any,
+    y: Any,
+    cv: int | Iterable[Any] | Any = 10,
+    groups: Any = None,
+    n_jobs: int | None = None,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    n_repeats: int = 1,
+    test: Sequence[Any] | None = None,
+    ordinal: bool | None = None,
+    cut: Any = None,
+    subgroups: Sequence[str] | None = None,
+    explainer: Callable[[Any], Any] | str | None = "auto",
+    n_scans: int = 0,
+    n_resamples: int = 1000,
+    random_state: int = 0,
+    verbose: bool = True,
+) -> Study:
+    """Cross-validate models on the same patients, beside the baselines they must beat.
+
+    A null model is added, and for each model its table-only baseline. Patients
+    without an outcome, or without a scan that some model needs, are left out of every
+    model. A split with a patient or an identical scan on both sides is refused.
+
+    Parameters
+    ----------
+    models : dict of str to estimator, or one estimator
+        Any scikit-learn classifiers with probabilities, regressors or survival
+        models, also inside Pipelines and searches. Each is given the table, and
+        those scan columns that its settings name.
+    X : DataFrame or array-like
+        One row per observation. The index names the patients.
+    y : array-like, survival target, or DataFrame of ``time`` and ``event``
+        The outcome, matched to X by position. Cells may be missing.
+    cv : int, splitter or iterable of (train, test), default=10
+        A number gives shuffled folds that are stratified and keep patients whole.
+    groups : array-like or str, optional
+        The patient behind each row, or the column that holds it. By default a
+        model's `group` column, or else X's index if it repeats IDs.
+    n_jobs : int, optional
+        Number of folds to fit at once, through joblib.
+    out : str or Path, optional
+        A folder for each finished fold, so that a stopped study resumes, and for
+        ``study.npz``, ``metrics.csv`` and ``predictions.csv``.
+    n_repeats : int, default=1
+        How often to repeat the cross-validation, if `cv` is a number.
+    test : tuple, optional
+        ``(X, y)`` or ``(X, y, groups)`` of an outside cohort, on which models fitted
+        on all of X are scored as ``study.outside``.
+    ordinal : bool, optional
+        Whether the classes are in order. By default they are if y is an ordered
+        categorical or one of the models is a `DTMClassifier`.
+    cut : label or float, optional
+        Where curves split the outcome in two: the last class below the event (2 for
+        mRS > 2), or a time. By default near the median.
+    subgroups : list of str, optional
+        Columns within whose levels, or thirds, to report results. By default the
+        first four with two to six categories.
+    explainer : callable, "auto" or None, default="auto"
+        What maps up to 200 held-out patients, such as `skdtm.explain.Occlusion`; it
+        is called with each fitted model. "auto" is Grad-CAM, or attention relevance
+        for a vision transformer.
+    n_scans : int, default=0
+        Number of those patients whose scans to keep, for the report's browser.
+    n_resamples : int, default=1000
+        Bootstrap draws.
+    random_state : int, default=0
+        Seeds the folds, the bootstrap, and every model that has no seed of its own.
+    verbose : bool, default=True
+        Whether a long study shows its progress.
+
+    Returns
+    -------
+    Study
+        Metrics, predictions, comparisons, odds ratios and the report.
+
+    Examples
+    --------
+    >>> from skdtm import DTMClassifier, evaluate
+    >>> from skdtm.datasets import make_stroke_cohort
+    >>> cohort = make_stroke_cohort(80, shape=(8, 8, 8), random_state=0).frame
+    >>> X, y = cohort[["age", "nihss"]], cohort["poor_outcome"]
+    >>> study = evaluate({"dtm": DTMClassifier()}, X, y, cv=3)
+    >>> list(study.models)
+    ['dtm', 'null']
+    """
+    named = _candidates.named_models(models)
+    folder = None if out is None else Path(out)
+    if folder is not None:
+        open_folder(folder)
+
+    ids = [getattr(layers(model)[-1], "group", None) for model in named.values()]
+    ids = [name for name in [groups, *ids] if isinstance(name, str)]
+    given = _cohort.read_rows(X, y, ids[0] if groups is None and ids else groups, test)
+    scans = [name for name, column in given.X.items() if is_scan_column(column)]
+    chosen = [
+        _candidates.user_candidate(name, model, given.X, scans, ids)
+        for name, model in named.items()
+    ]
+    status = _cohort.statuses(given, chosen)
+    cohort = given.take(status == _cohort.KEPT)
+    inside = ~cohort.who["outside"].to_numpy()
+    outcome, target = read_outcome(
+        cohort.outcome, list(named.values()), inside, ordinal, cut
+    )
+    n_given = np.count_nonzero(~given.who["outside"])
+    folds = make_folds(
+        cv, n_repeats, random_state, cohort, target, outcome.strata(target), n_given
+    )
+    _cohort.check_scans(cohort.X, chosen)
+    refuse_leaks(folds, cohort, sorted({c for m in chosen for c in m.images}))
+
+    table = readable(cohort.X[inside].drop(columns=[*scans, *ids]))
+    if absent := [name for name in subgroups or () if name not in table]:
+        raise DataError(f"subgroups names {listing(absent)}, which is no feature of X.")
+    flags = telltale_columns(table, outcome, target[inside])
+    if len(flags):
+        warnings.warn(
+            f"Column {listing(map(repr, flags['column']))} nearly determines the outcome. "
+            "If it is not known at the time of prediction, leave it out.",
+            DataWarning,
+            stacklevel=3,
+        )
+
+    candidates = _candidates.add_baselines(chosen, list(table), outcome, len(table))
+    for candidate in candidates:
+        _candidates.prepare(candidate, outcome, random_state)
+    plan = Plan(
+        candidates, folds, cohort, target, outcome, explainer, n_scans, random_state
+    )
+    results = plan.run(n_jobs, folder, verbose)
+    splitter = type(cv).__name__ if hasattr(cv, "split") else "a given list"
+    settings = {
+        "splitter": None if isinstance(cv, Integral) else splitter,
+        "n_resamples": n_resamples,
+        "seed": random_state,
+        "versions": versions(),
+    }
+    study = Assembly(
+        plan, results, given, status, list(table), subgroups, flags, settings
+    ).study()
+    if folder is not None:
+        _write(study, folder)
+    return study
+
+
+def _write(study: Study, folder: Path) -> None:
+    study.save(folder / FILE_NAME)
+    for prefix, part in {"": study, "outside_": study.outside}.items():
+        for name in ("metrics", "predictions"):
+            path = folder / f"{prefix}{name}.csv"
+            if part is None:
+                path.unlink(missing_ok=True)  # it would describe an earlier study
+            else:
+                write_csv(getattr(part, name), path)

@@ -1,0 +1,114 @@
+"""Fit one model on one fold. This is all that a worker runs."""
+
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+from sklearn.dummy import DummyClassifier
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import has_fit_parameter
+
+from skdtm._wrappers import layers, unwrap
+from skdtm.exceptions import TrainingError
+from skdtm.study._maps import MapRequest, explain_fold
+from skdtm.study._outcomes import Classes, Outcome
+from skdtm.study._splits import stratified_folds
+
+_PATIENT = "skdtm_patient"
+
+
+@dataclass(frozen=True)
+class Job:
+    """An unfitted model, its training and held-out rows, and what to bring back."""
+
+    label: str
+    estimator: Any
+    outcome: Outcome
+    X_train: pd.DataFrame
+    y_train: np.ndarray
+    groups: np.ndarray | None
+    X_test: pd.DataFrame
+    y_test: np.ndarray
+    maps: MapRequest | None
+    seed: int
+
+    def run(self) -> dict[str, Any]:
+        """Return plain data: predictions, image scores, training curves and maps."""
+        try:
+            return self._results(self._fit())
+        except Exception as error:
+            error.add_note(f"This happened in {self.label}.")
+            raise
+
+    def _fit(self) -> Any:
+        model, X, y = clone(self.estimator), self.X_train, self.y_train
+        if isinstance(self.outcome, Classes) and len(pd.unique(y)) == 1:
+            # The only patient of the other class is held out: nothing can be learned.
+            return DummyClassifier().fit(X, y)
+        if self.groups is None:
+            return model.fit(X, y)
+        return self._fit_by_patient(model, self.groups)
+
+    def _fit_by_patient(self, model: Any, groups: np.ndarray) -> Any:
+        """Fit so that the model's own splits, too, keep each patient on one side."""
+        X, params, prefix = self.X_train, {}, ""
+        stack = layers(model)
+        final = stack[-1]
+        if not any(isinstance(layer, Pipeline) for layer in stack):
+            # A column reaches the estimator through searches; a parameter does not.
+            if getattr(final, "group", "") is None:
+                final.group, X = _PATIENT, X.assign(**{_PATIENT: groups})
+        inner = model
+        while isinstance(inner, Pipeline) and not _resamples(inner):
+            name, inner = inner.steps[-1]
+            prefix += f"{name}__"
+        cv = getattr(inner, "cv", ())
+        if cv is None or isinstance(cv, Integral):
+            strata = self.outcome.strata(self.y_train)
+            inner.cv = stratified_folds(strata, groups, int(cv or 5), 1, self.seed)
+        elif hasattr(cv, "split"):
+            inner.cv = list(cv.split(X, self.y_train, groups))
+        elif has_fit_parameter(inner, "groups"):
+            params[f"{prefix}groups"] = groups
+        return model.fit(X, self.y_train, **params)
+
+    def _results(self, model: Any) -> dict[str, Any]:
+        X = self.X_test
+        if _PATIENT in getattr(model, "feature_names_in_", ()):
+            X = X.assign(**{_PATIENT: -1})
+        table = pd.DataFrame(self.outcome.predict(model, X, self.y_test, self.X_train))
+        if table.isna().any(axis=None):
+            raise TrainingError("The model predicted NaN for a held-out patient.")
+        final, inputs = unwrap(model, X)
+        scores = np.zeros(len(X))
+        if has_ratios(final) and final._has_network():
+            scores = final.network_score(inputs)
+        return {
+            "predictions": table,
+            "scores": scores,
+            "history": _history(final),
+            "maps": self.maps and explain_fold(self.maps, model, X, self.outcome),
+        }
+
+
+def has_ratios(estimator: Any) -> bool:
+    """Tell whether an estimator is a transformation model fitted by its likelihood."""
+    return hasattr(estimator, "network_score")
+
+
+def _resamples(pipeline: Pipeline) -> bool:
+    steps = [step for _, step in pipeline.steps[:-1]]
+    return any(hasattr(step, "fit_resample") for step in steps)
+
+
+def _history(estimator: Any) -> pd.DataFrame:
+    rows = [
+        (member, epoch, record["train_loss"], record.get("valid_loss", np.nan))
+        for member, net in enumerate(getattr(estimator, "nets_", ()))
+        for epoch, record in enumerate(net.history, start=1)
+    ]
+    columns = {"member": int, "epoch": int, "train_loss": float, "valid_loss": float}
+    return pd.DataFrame(rows, columns=list(columns)).astype(columns)

@@ -1,0 +1,110 @@
+"""Ratios with and without imaging, and a check of proportional odds."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.stats import chi2
+from sklearn.base import clone
+from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
+
+from skdtm._wrappers import layers, transformers
+from skdtm.exceptions import SeparationWarning
+from skdtm.models import DTMClassifier
+from skdtm.preprocessing._encoder import TableEncoder
+from skdtm.study._candidates import Candidate
+from skdtm.study._fit import has_ratios
+from skdtm.study._outcomes import Classes
+
+_MIN_FOLD = 10
+_MAX_TERMS = 30
+
+
+def adjusted_ratios(
+    candidate: Candidate,
+    X: pd.DataFrame,
+    y: np.ndarray,
+    scores: np.ndarray,
+    folds: np.ndarray,
+    groups: np.ndarray | None,
+) -> pd.DataFrame | None:
+    """Fit the linear terms once, exactly, beside the held-out image scores."""
+    if not has_ratios(candidate.final) or candidate.role == "null":
+        return None
+    table: Any = X[candidate.columns]
+    for layer in layers(candidate.estimator):
+        for step in transformers(layer) if isinstance(layer, Pipeline) else ():
+            # Intervals do not hold for terms that were chosen by the outcome.
+            if get_tags(step).target_tags.required:
+                return None
+            table = clone(step).fit_transform(table, y)
+    if not isinstance(table, pd.DataFrame):
+        return None
+    if np.unique_counts(folds).counts.min() < _MIN_FOLD:
+        # So few scores cannot be standardised within their fold.
+        folds = np.zeros(len(folds))
+    summary = candidate.final.adjusted_summary(table, y, scores, folds, groups)
+    ratios = pd.DataFrame(summary).reset_index()
+    ratios.insert(0, "model", candidate.name)
+    ratios.insert(1, "imaging", bool(candidate.scans))
+    return ratios.assign(kind=summary.attrs["ratio"], meaning=summary.attrs["meaning"])
+
+
+def brant_test(table: pd.DataFrame, outcome: Classes, y: np.ndarray) -> pd.DataFrame:
+    """Fit a logistic regression at each cut, and test that their slopes agree.
+
+    This is Brant's Wald test, for each term and for all together. Cuts with too few
+    patients on one side, and terms that some cut cannot determine, are left out.
+    """
+    none = pd.DataFrame(columns=["term", "chi2", "df", "p"])
+    if not 0 < table.shape[1] <= _MAX_TERMS:
+        return none
+    encoder = TableEncoder()
+    design, codes = encoder.fit_transform(table), outcome.codes(y)
+    enough = max(10, 2 * design.shape[1])
+    cuts = [
+        k for k in np.unique(codes) if enough <= (codes > k).sum() <= len(y) - enough
+    ]
+    terms = np.arange(design.shape[1])
+    while True:
+        if len(cuts) < 2 or not 0 < len(terms) <= _MAX_TERMS:
+            return none
+        with warnings.catch_warnings(action="ignore", category=SeparationWarning):
+            fits = [DTMClassifier().fit(design[:, terms], codes > k) for k in cuts]
+        known = np.all([fit.summary()["se"].notna() for fit in fits], axis=0)
+        if known.all():
+            break
+        terms = terms[known]
+
+    slopes = np.array([fit.coef_ for fit in fits])
+    risks = [fit.predict_proba(design[:, terms])[:, 1] for fit in fits]
+    covariance = _joint_covariance(design[:, terms], risks)
+    steps, each = np.diff(np.eye(len(cuts)), axis=0), np.eye(len(terms))
+    rows = []
+    for chosen in [*each[:, None], each]:
+        contrast = np.kron(steps, chosen)
+        gap = contrast @ slopes.ravel()
+        statistic = gap @ np.linalg.solve(contrast @ covariance @ contrast.T, gap)
+        rows.append((statistic, len(gap), chi2.sf(statistic, len(gap))))
+    names = [f"ratio[> {outcome.labels[k]}]" for k in cuts]
+    with np.errstate(over="ignore"):
+        ratios = pd.DataFrame(np.exp(slopes / encoder.scale_[terms]).T, columns=names)
+    result = ratios.join(pd.DataFrame(rows, columns=["chi2", "df", "p"]), how="right")
+    result.insert(0, "term", [*(encoder.terms_[j] for j in terms), "all terms"])
+    return result
+
+
+def _joint_covariance(design: np.ndarray, risks: list[np.ndarray]) -> np.ndarray:
+    """Return the covariance of the slopes of all cuts, which share their patients."""
+    full = np.column_stack([np.ones(len(design)), design])
+
+    def information(j: int, k: int) -> np.ndarray:
+        return (full.T * (risks[max(j, k)] * (1 - risks[min(j, k)]))) @ full
+
+    cuts = range(len(risks))
+    inverses = [np.linalg.inv(information(j, j))[1:] for j in cuts]
+    return np.block(
+        [[inverses[j] @ information(j, k) @ inverses[k].T for k in cuts] for j in cuts]
+    )

@@ -1,0 +1,166 @@
+"""Run every model on every fold through joblib, reusing folds already on disk."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from joblib import effective_n_jobs
+from sklearn.base import clone
+from sklearn.utils.parallel import Parallel, delayed
+from tqdm.auto import tqdm
+
+import skdtm
+from skdtm.exceptions import DataError, DataWarning
+from skdtm.io._atomic import atomic_write
+from skdtm.io._scan_cells import is_missing
+from skdtm.study import _archive
+from skdtm.study._candidates import Candidate, single_job
+from skdtm.study._cohort import Cohort, scan_contents
+from skdtm.study._fingerprint import fingerprint
+from skdtm.study._fit import Job
+from skdtm.study._maps import MAX_EXPLAINED, MapRequest
+from skdtm.study._outcomes import Outcome
+from skdtm.study._splits import Fold
+
+Results = dict[Candidate, list[dict[str, Any]]]
+
+_NOTE = (
+    "Each file is one finished fold of one model, named by a digest of its data and\n"
+    "settings. They let a study resume. They hold patients' predictions, and may be\n"
+    "deleted once the study has finished.\n"
+)
+
+
+def versions() -> dict[str, str]:
+    """Name the versions of the libraries on which predictions depend."""
+    names = ["torch", "scikit-learn", "numpy", "scipy", "pandas"]
+    return {"skdtm": skdtm.__version__} | {name: version(name) for name in names}
+
+
+def open_folder(out: Path) -> None:
+    """Prepare the folder of folds, failing at once if it cannot be written."""
+    with atomic_write(out / "folds" / "README.txt") as path:
+        path.write_text(_NOTE)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Everything that decides what the folds of a study give."""
+
+    candidates: Sequence[Candidate]
+    folds: Sequence[Fold]
+    cohort: Cohort
+    y: np.ndarray
+    outcome: Outcome
+    explainer: Callable[[Any], Any] | str | None
+    n_scans: int
+    seed: int
+
+    def run(self, n_jobs: int | None, out: Path | None, verbose: bool) -> Results:
+        """Return each model's results, fold by fold."""
+        tasks = [(c, fold) for fold in self.folds for c in self.candidates]
+        paths = [] if out is None else self._paths(tasks, out / "folds")
+        done = {}
+        for i, path in enumerate(paths):
+            # A fold that is absent or damaged is simply fitted again.
+            with suppress(FileNotFoundError, DataError):
+                done[i] = _archive.read(path, "fold")
+
+        parallel = effective_n_jobs(n_jobs) > 1
+        todo = [i for i in range(len(tasks)) if i not in done]
+        calls = (delayed(_run)(i, self._job(*tasks[i], parallel)) for i in todo)
+        finished = Parallel(n_jobs, batch_size=1, return_as="generator_unordered")(
+            calls
+        )
+        with tqdm(
+            desc="Fitting folds",
+            total=len(tasks),
+            initial=len(done),
+            unit="fit",
+            smoothing=0,
+            delay=3,
+            disable=not verbose,
+        ) as progress:
+            for i, result in finished:
+                if paths:
+                    _archive.write(paths[i], "fold", result)
+                done[i] = result
+                progress.update()
+        step = len(self.candidates)
+        return {
+            candidate: [done[i] for i in range(start, len(tasks), step)]
+            for start, candidate in enumerate(self.candidates)
+        }
+
+    def map_request(self, candidate: Candidate, fold: Fold) -> MapRequest | None:
+        """Pick this fold's part of one random sample of the cohort to explain."""
+        if (
+            self.explainer is None
+            or not candidate.images
+            or fold.repeat
+            or fold.outside
+        ):
+            return None
+        first = [f.test for f in self.folds if not (f.repeat or f.outside)]
+        sample = np.random.default_rng(self.seed).permutation(np.concatenate(first))
+        cells = self.cohort.X[candidate.images[0]].to_numpy()
+        sample = sample[[not is_missing(cell) for cell in cells[sample]]]
+        places = np.flatnonzero(np.isin(sample[:MAX_EXPLAINED], fold.test))
+        rows = np.searchsorted(fold.test, sample[places])
+        return MapRequest(self.explainer, rows, int((places < self.n_scans).sum()))
+
+    def _job(self, candidate: Candidate, fold: Fold, parallel: bool) -> Job:
+        estimator = clone(candidate.estimator)
+        if parallel:
+            single_job(estimator)
+        X, groups = self.cohort.X[candidate.columns], self.cohort.groups
+        return Job(
+            f"model {candidate.name!r}, {fold}",
+            estimator,
+            self.outcome,
+            X.iloc[fold.train],
+            self.y[fold.train],
+            None if groups is None else groups[fold.train],
+            X.iloc[fold.test],
+            self.y[fold.test],
+            self.map_request(candidate, fold),
+            self.seed,
+        )
+
+    def _paths(
+        self, tasks: Sequence[tuple[Candidate, Fold]], folder: Path
+    ) -> list[Path]:
+        """Name each fold's file by all that it depends on, so that none can be stale."""
+        X = self.cohort.X
+        scans = {column for candidate in self.candidates for column in candidate.scans}
+        data = {
+            name: fingerprint(scan_contents(column) if name in scans else column)
+            for name, column in X.items()
+        }
+        shared = [versions(), self.outcome, self.y, self.cohort.groups, self.seed]
+        common = fingerprint(shared)
+        models = {
+            c: fingerprint([common, c.estimator, [(n, data[n]) for n in c.columns]])
+            for c in self.candidates
+        }
+        paths = [
+            folder / f"{fingerprint([models[c], fold, self.map_request(c, fold)])}.npz"
+            for c, fold in tasks
+        ]
+        if others := set(folder.glob("[0-9a-f]*.npz")) - set(paths):
+            warnings.warn(
+                f"{len(others)} of the folds in {folder} come from other data, settings "
+                "or versions, and are not used. Delete the folder to be rid of them.",
+                DataWarning,
+                stacklevel=4,
+            )
+        return paths
+
+
+def _run(number: int, job: Job) -> tuple[int, dict[str, Any]]:
+    return number, job.run()
