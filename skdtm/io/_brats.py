@@ -261,5 +261,5 @@ def _check_numbers(column: pd.Series, path: object) -> None:
         cells = listing((f"{cell!r} for {case}" for case, cell in bad.items()), 5)
         raise DataError(
             f"{path}: column {column.name!r} holds {cells}. Write a number, zero or "
-            "more, or for a survivor's time 'ALIVE (402 days later)'."
+            "more. Only a survivor's time is text, as in 'ALIVE (402 days later)'."
         )

@@ -1,5 +1,7 @@
 """How well risk scores rank censored survival times."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
@@ -120,19 +122,25 @@ def time_dependent_auc(
             f"No event had happened by time {horizons.min():g}, so there is no AUC "
             f"there. The first is at {time[event].min():g}."
         )
-    shape = (len(time), len(horizons))
-    if np.ndim(risk) == 1:
-        risk = check_predictions(risk, "risk", shape[:1])
-        risk = np.broadcast_to(risk[:, None], shape)
-    risks = check_predictions(risk, "risk", shape)
     counted = event & (time <= horizons.max())
     weight = censoring_weights(y if y_train is None else y_train, time[counted])
-    aucs = []
-    for horizon, score in zip(horizons, risks.T, strict=True):
-        controls = np.sort(score[time > horizon])
-        below, not_above = _tie_ranks(controls, score[counted])
-        share = (below + not_above) / (2 * len(controls))
-        aucs.append(np.average(share, weights=weight * (time[counted] <= horizon)))
+    case_time = time[counted]
+
+    def aucs_of(score: NDArray, horizons: NDArray) -> Iterator[float]:
+        order = score.argsort()
+        below, not_above = _tie_ranks(score[order], score[counted])
+        ranked_time = time[order]
+        for horizon in horizons:
+            controls = _running_sum(ranked_time > horizon)
+            cases = weight * (case_time <= horizon)
+            wins = cases @ (controls[below] + controls[not_above]) / 2
+            yield wins / (cases.sum() * controls[-1])
+
+    if np.ndim(risk) == 1:
+        aucs = list(aucs_of(check_predictions(risk, "risk", time.shape), horizons))
+    else:
+        risks = check_predictions(risk, "risk", (len(time), len(horizons)))
+        aucs = [next(aucs_of(risks[:, j], horizons[[j]])) for j in range(len(horizons))]
     return pd.Series(aucs, index=pd.Index(horizons, name="time"), name="auc")
 
 
@@ -213,4 +221,5 @@ def _sum_below(
 
 def _running_sum(values: NDArray) -> NDArray:
     """Sum the first 0, 1, ... n entries along the last axis."""
-    return np.insert(values.cumsum(axis=-1), 0, 0, axis=-1)
+    sums = values.cumsum(axis=-1)
+    return np.concatenate([np.zeros_like(sums[..., :1]), sums], axis=-1)

@@ -34,7 +34,12 @@ def kaplan_meier(y: ArrayLike, *, confidence: float = 0.95) -> pd.DataFrame:
         One row for each distinct time, with ``at_risk``, ``events``, ``censored``,
         ``survival``, ``ci_low`` and ``ci_high``.
     """
-    table = _risk_table(y)
+    steps, *counts = _risk_sets(y)
+    table = pd.DataFrame(
+        np.transpose(counts),
+        pd.Index(steps, name="time"),
+        ["at_risk", "events", "censored"],
+    )
     at_risk, events = table["at_risk"], table["events"]
     survival = (1 - events / at_risk).cumprod()
     greenwood = (events / at_risk / (at_risk - events)).cumsum()
@@ -46,35 +51,28 @@ def kaplan_meier(y: ArrayLike, *, confidence: float = 0.95) -> pd.DataFrame:
     )
 
 
-def step_values(curve: pd.Series, times: ArrayLike) -> NDArray[np.float64]:
+def step_values(steps: ArrayLike, heights: ArrayLike, times: ArrayLike) -> NDArray:
     """Evaluate a right-continuous step function that starts at one."""
-    steps = np.searchsorted(curve.index.to_numpy(), times, side="right")
-    return np.concatenate([[1.0], curve.to_numpy()])[steps]
+    return np.append(1.0, heights)[np.searchsorted(steps, times, side="right")]
 
 
 def censoring_weights(y: ArrayLike, times: NDArray[np.float64]) -> NDArray[np.float64]:
     """Return one over the probability of being still uncensored after `times`."""
-    table = _risk_table(y)
-    # At a tied time the events come first, so they are not at risk of censoring.
-    exposed = (table["at_risk"] - table["events"]).clip(lower=1)
-    uncensored = step_values((1 - table["censored"] / exposed).cumprod(), times)
-    if (times > table.index[-1]).any():
+    steps, at_risk, events, censored = _risk_sets(y)
+    if (times > steps[-1]).any():
         raise DataError(
             f"Censoring is unknown at time {times.max():g}, since follow-up in y_train "
-            f"ends at {table.index[-1]:g}. Choose an earlier horizon (tau or times)."
+            f"ends at {steps[-1]:g}. Choose an earlier horizon (tau or times)."
         )
+    # At a tied time the events come first, so they are not at risk of censoring.
+    hazard = censored / np.maximum(at_risk - events, 1)
+    uncensored = step_values(steps, (1 - hazard).cumprod(), times)
     return np.divide(1, uncensored, out=np.zeros(len(times)), where=uncensored > 0)
 
 
-def _risk_table(y: ArrayLike) -> pd.DataFrame:
+def _risk_sets(y: ArrayLike) -> tuple[NDArray, NDArray, NDArray, NDArray]:
+    """Return the distinct times, and the numbers at risk, dead and censored at each."""
     time, event = check_survival(y, require_event=False)
-    distinct, position, count = np.unique(time, return_inverse=True, return_counts=True)
-    events = np.bincount(position[event], minlength=len(distinct))
-    return pd.DataFrame(
-        {
-            "at_risk": count[::-1].cumsum()[::-1],
-            "events": events,
-            "censored": count - events,
-        },
-        index=pd.Index(distinct, name="time"),
-    )
+    steps, position, count = np.unique(time, return_inverse=True, return_counts=True)
+    events = np.bincount(position[event], minlength=len(steps))
+    return steps, count[::-1].cumsum()[::-1], events, count - events

@@ -13,8 +13,8 @@ def check_predictions(
     array = np.asarray(values, dtype=np.float64)
     if array.shape != shape:
         raise DataError(f"{name} has shape {array.shape}, but {shape} was expected.")
-    rows = np.unique(np.nonzero(~np.isfinite(array))[0])
-    if len(rows):
+    if not np.isfinite(array).all():
+        rows = np.unique(np.nonzero(~np.isfinite(array))[0])
         raise DataError(f"{name} is missing or infinite at position {listing(rows)}.")
     return array
 

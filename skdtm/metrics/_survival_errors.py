@@ -61,15 +61,17 @@ def brier_terms(
     time, event = check_survival(y, require_event=False)
     horizons = check_horizons(times, time)
     survival = check_probabilities(survival, len(time), len(horizons))
-    censoring = y if y_train is None else y_train
-    counted = event & (time <= horizons.max())
-    weight = np.zeros(len(time))
-    weight[counted] = censoring_weights(censoring, time[counted])
-    return np.where(
-        time[:, None] > horizons,
-        (1 - survival) ** 2 * censoring_weights(censoring, horizons),
-        survival**2 * weight[:, None],
+    # A patient's weight is that of the horizon while alive, then that of the death.
+    last_seen = np.minimum(time, horizons.max())
+    weight = censoring_weights(
+        y if y_train is None else y_train, np.append(horizons, last_seen)
     )
+    at_horizon, at_death = np.split(weight, [len(horizons)])
+    alive = time[:, None] > horizons
+    terms = np.where(alive, at_horizon, (event * at_death)[:, None])
+    error = survival - alive
+    terms *= np.square(error, out=error)
+    return terms
 
 
 def integrated_brier_score(
@@ -97,13 +99,14 @@ def integrated_brier_score(
     float
         The mean score; lower is better.
     """
-    scores = brier_scores(y, survival, times, y_train=y_train).sort_index()
-    span = scores.index[-1] - scores.index[0]
+    scores = brier_terms(y, survival, times, y_train).mean(axis=0)
+    horizons = check_horizons(times)
+    order, span = horizons.argsort(), np.ptp(horizons)
     if span == 0:
         raise DataError(
             "Integration needs two distinct times. For one, use brier_scores."
         )
-    return float(np.trapezoid(scores, scores.index) / span)
+    return float(np.trapezoid(scores[order], horizons[order]) / span)
 
 
 def brats_metrics(y: ArrayLike, predicted: ArrayLike) -> pd.Series:

@@ -207,4 +207,6 @@ def _at(y: ArrayLike, horizon: float) -> list[float]:
     if curve.index[-1] < horizon and curve["survival"].iloc[-1] > 0:
         return [np.nan] * 3
     columns = ("survival", "ci_low", "ci_high")
-    return [float(step_values(curve[column], horizon)) for column in columns]
+    return [
+        float(step_values(curve.index, curve[column], horizon)) for column in columns
+    ]
