@@ -45,12 +45,7 @@ class _Tile:
     start: int
     stop: int
     length: int
-
-    @property
-    def whole(self) -> bool:
-        # oneDNN 3.12 gives a wrong bfloat16 weight gradient if it pads a first axis
-        # of length two, so such a scan is treated as a slab.
-        return self.stop - self.start == self.length != 2
+    whole: bool  # if not, a slab
 
     def padding(self, weight: Tensor) -> list[int]:
         """Return the convolution's padding; a slab brings its own rim instead."""
@@ -93,8 +88,11 @@ def _tiles(shape: Sequence[int], weight: Tensor) -> list[_Tile]:
     groups = min(count, max(n // fewest_scans, 1))
     windows = (length + 1) // 2
     slabs = min(max(round(count / groups), 1), windows)
+    # In bfloat16, oneDNN 3.12 gives wrong results if it pads a first axis that is
+    # shorter than the kernel, so such scans are treated as slabs.
+    whole = slabs == 1 and length >= weight.shape[2]
     return [
-        _Tile(slice(first, last), 2 * start, min(2 * stop, length), length)
+        _Tile(slice(first, last), 2 * start, min(2 * stop, length), length, whole)
         for first, last in _even_ranges(n, groups)
         for start, stop in _even_ranges(windows, slabs)
     ]
