@@ -3,6 +3,7 @@
 import os
 import shutil
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import nibabel as nib
@@ -36,7 +37,7 @@ def write_scans(folder, n_files, shape, cropped):
 
 
 def make_cold(paths):
-    clear_cache()
+    """Drop the files from the operating system's cache."""
     if hasattr(os, "posix_fadvise"):
         for path in paths:
             with path.open("rb") as file:
@@ -44,10 +45,13 @@ def make_cold(paths):
 
 
 def ours(paths, shape):
+    clear_cache()
     make_cold(paths)
     scans = pd.DataFrame({"t1": paths})
     stack = ScanLoader(shape).fit(scans).load(scans)
-    return [stack[row] for row in range(len(stack))]
+    for row in range(len(stack)):
+        stack[row]  # normalisation is applied as each scan is served
+    return stack
 
 
 def monai(paths, shape, mode, threads):
@@ -67,16 +71,17 @@ def monai(paths, shape, mode, threads):
 
 def agree(ours, theirs):
     """Resampling kernels differ at edges, so compare by correlation."""
-    pairs = zip(ours, theirs, strict=True)
+    pairs = ((ours[row], scan) for row, scan in enumerate(theirs))
     return all(np.corrcoef(a.ravel(), b.ravel())[0, 1] > 0.98 for a, b in pairs)
 
 
 def race(title, paths, shape, threads):
     peers = {
-        f"MONAI, {mode}": lambda mode=mode: monai(paths, shape, mode, threads)
+        f"MONAI, {mode}": partial(monai, paths, shape, mode, threads)
         for mode in ("area", "trilinear")
     }
-    compare(title, lambda: ours(paths, shape), peers, agree=agree, target=1.5)
+    work = partial(ours, paths, shape)
+    compare(title, work, peers, agree=agree, target=1.5, repeats=2)
 
 
 def main():

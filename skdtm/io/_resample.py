@@ -4,10 +4,11 @@ import numpy as np
 from nibabel.affines import from_matvec
 from scipy import ndimage
 
-from skdtm.io._volume import Volume
+from skdtm.io._volume import Volume, span
 
 # Affines are stored in single precision: less than this part of a voxel is noise.
 _NOISE = 1e-3
+_BAND = 12
 
 
 def resample(volume: Volume, to_scan: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -67,16 +68,28 @@ def _along_axes(
     for axis, part in enumerate(volume.box):
         centres = first[axis] + step[axis] * np.arange(shape[axis])
         weights = _weights(centres, width[axis], volume.shape[axis])[:, part]
-        rows = np.flatnonzero(weights.any(axis=1))
-        reached.append(slice(rows[0], rows[-1] + 1) if rows.size else slice(0))
+        reached.append(span(weights.any(axis=1)))
         matrices.append(weights[reached[-1]])
     x, y, z = matrices
+    result = np.zeros(shape, np.float32)
+    if not (len(x) and len(y) and len(z)):
+        return result
     # In this order, BLAS also turns NIfTI's layout in memory into torch's.
     nx, ny, nz = volume.core.shape
-    slabs = (x @ volume.core.reshape(nx, -1, order="F")).reshape(len(x), nz, ny)
-    result = np.zeros(shape, np.float32)
-    result[tuple(reached)] = y @ slabs.mT @ z.T
+    slices = np.empty((len(z), ny, nx), np.float32)
+    _multiply(z, volume.core.T.reshape(nz, -1), slices.reshape(len(z), -1))
+    rows = np.empty((len(y), len(z), nx), np.float32)
+    _multiply(y, slices, rows.swapaxes(0, 1))
+    _multiply(x, rows.mT, result[tuple(reached)].swapaxes(0, 1))
     return result
+
+
+def _multiply(banded: np.ndarray, values: np.ndarray, out: np.ndarray) -> None:
+    """Write ``banded @ values`` a few rows at a time, to pass over its zeros."""
+    for start in range(0, len(banded), _BAND):
+        rows = slice(start, start + _BAND)
+        used = span(banded[rows].any(axis=0))
+        np.matmul(banded[rows, used], values[..., used, :], out=out[..., rows, :])
 
 
 def _weights(centres: np.ndarray, width: float, size: int) -> np.ndarray:

@@ -164,7 +164,9 @@ class ScanLoader:
         sides: list[Any] = list(shape) if np.iterable(shape) else []
         if (
             len(sides) not in (2, 3)
-            or not all(isinstance(n, Integral) and 0 < n <= MAX_SIDE for n in sides)
+            or not all(
+                isinstance(n, Integral) and 0 < int(n) <= MAX_SIDE for n in sides
+            )
             or math.prod(sides) > MAX_VOXELS
         ):
             raise ValueError(
@@ -200,7 +202,7 @@ class _Cohort:
 
     def __init__(self, scans: pd.DataFrame, mask: Mask, allow_missing: bool) -> None:
         self._index = scans.index
-        self._columns = list(scans.columns)
+        self._columns: list[Hashable] = list(scans.columns)
         self._cells = scans.to_numpy(dtype=object)
         self._n_channels = scans.shape[1]
         if isinstance(mask, pd.Series):

@@ -109,19 +109,24 @@ class Volume:
         return bool(np.count_nonzero(values) == np.count_nonzero(values == high))
 
 
+def span(flags: np.ndarray) -> slice:
+    """Return the slice from the first true flag to the last."""
+    found = np.flatnonzero(flags).tolist()
+    return slice(found[0], found[-1] + 1) if found else slice(0, 0)
+
+
 def bounding_box(voxels: np.ndarray, level: float) -> tuple[slice, ...]:
     """Return the smallest box outside which all voxels are `level`, even NaN."""
     # NumPy is many times faster forwards through memory, and slowest axis first.
-    backwards = [axis for axis in range(3) if voxels.strides[axis] < 0]
+    backwards = tuple(axis for axis in range(3) if voxels.strides[axis] < 0)
     forwards = np.flip(voxels, backwards)
     empty = np.isnan(forwards) if np.isnan(level) else forwards == level
     box = [slice(None)] * 3
     for axis in np.argsort(empty.strides)[::-1]:
         others = tuple(other for other in range(3) if other != axis)
-        used = np.flatnonzero(~empty[tuple(box)].all(axis=others))
-        if not used.size:
+        box[axis] = span(~empty[tuple(box)].all(axis=others))
+        if not box[axis].stop:
             return (slice(0, 0),) * 3
-        box[axis] = slice(int(used[0]), int(used[-1]) + 1)
     for axis in backwards:
         side = voxels.shape[axis]
         box[axis] = slice(side - box[axis].stop, side - box[axis].start)

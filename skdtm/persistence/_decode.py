@@ -74,7 +74,7 @@ def _cells(content: list[Any]) -> np.ndarray:
 
 def _random_state(state: dict[str, Any]) -> np.random.RandomState:
     random = np.random.RandomState()
-    random.set_state(state)  # type: ignore[arg-type]
+    random.set_state(state)
     return random
 
 

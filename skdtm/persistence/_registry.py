@@ -23,6 +23,7 @@ _HOMES = {
     "sklearn.IterativeImputer": "sklearn.impute._iterative",
     "sklearn.make_column_selector": "sklearn.compose",
     "sklearn._CalibratedClassifier": "sklearn.calibration",
+    "sklearn._CurveScorer": "sklearn.metrics._scorer",
     "sklearn._ImputerTriplet": "sklearn.impute._iterative",
     "sklearn._SigmoidCalibration": "sklearn.calibration",
     "sklearn._TemperatureScaling": "sklearn.calibration",
@@ -45,6 +46,7 @@ _MODULES = {
     "sklearn.impute",
     "sklearn.isotonic",
     "sklearn.linear_model",
+    "sklearn.metrics",
     "sklearn.model_selection",
     "sklearn.multiclass",
     "sklearn.pipeline",
@@ -52,10 +54,8 @@ _MODULES = {
 }
 
 # Estimators have these as their `dtype`, and column selectors as theirs.
-_TYPES = {
-    f"{kind.__module__}.{kind.__name__}": kind
-    for kind in (bool, int, float, str, object, np.number, *np.sctypeDict.values())
-}
+_KINDS: list[type] = [bool, int, float, str, object, np.number, *np.sctypeDict.values()]
+_TYPES = {f"{kind.__module__}.{kind.__name__}": kind for kind in _KINDS}
 
 
 def name_of(target: Any) -> str | None:
@@ -81,6 +81,6 @@ def resolve(name: str) -> Any:
     if isinstance(found, type):
         allowed = issubclass(found, BaseEstimator) or hasattr(found, "get_n_splits")
     else:
-        is_function = isinstance(found, FunctionType)
-        allowed = is_function and module == "sklearn.feature_selection"
+        scores = module in ("sklearn.feature_selection", "sklearn.metrics")
+        allowed = scores and isinstance(found, FunctionType)
     return found if allowed else None

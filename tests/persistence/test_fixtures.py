@@ -1,0 +1,40 @@
+import json
+
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import BaseEstimator
+
+import skdtm
+from skdtm import models
+from skdtm.persistence._file import FORMAT
+from tests.persistence.make_fixtures import FOLDER, fit_tiny, predictions
+
+ESTIMATORS = [
+    name
+    for name, kind in vars(models).items()
+    if isinstance(kind, type) and issubclass(kind, BaseEstimator)
+]
+
+
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_every_estimator_has_a_fixture(name):
+    path = FOLDER / f"format-{FORMAT}" / f"{name}.skdtm"
+    assert path.exists(), "run python tests/persistence/make_fixtures.py"
+
+
+@pytest.mark.parametrize(
+    "path", sorted(FOLDER.glob("*/*.skdtm")), ids=lambda p: f"{p.parent.name}-{p.stem}"
+)
+def test_earlier_files_predict_what_they_did(path):
+    expected = json.loads(path.with_suffix(".json").read_text())
+    assert_allclose(predictions(skdtm.load(path)), expected, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_a_new_model_survives_the_round_trip(name, tmp_path):
+    model = fit_tiny(name, max_epochs=2)
+    skdtm.save(model, tmp_path / "model.skdtm")
+    loaded = skdtm.load(tmp_path / "model.skdtm")
+    assert_array_equal(predictions(loaded), predictions(model))
+    assert loaded.get_params() == model.get_params()
+    assert vars(loaded).keys() == vars(model).keys()
