@@ -1,0 +1,135 @@
+"""Train from NIfTI files, with augmentation, beside MONAI and a stock torch loop."""
+
+import argparse
+import math
+from functools import partial
+
+import monai
+import torch
+from _harness import compare
+from _stock import monai_scans, run_cases, stock_backbone, use_bfloat16
+from skorch.callbacks import Callback
+from torch import nn
+
+from skdtm.io._cache import clear_cache
+from skdtm.nn import Augment
+from skdtm.nn._backbone import _has_bfloat16
+
+AUGMENT = Augment()
+TARGETS = {"stock": 2.5, "channels-last": 1.5, "torch.compile": 1.5}
+
+
+class CountScans(Callback):
+    batches = []  # on the class, since the estimator copies its callbacks
+
+    def on_batch_end(self, net, batch, **_):
+        self.batches.append(tuple(batch[0]["image"].shape))
+
+
+def ours(case, X, y):
+    """Fit from cold, and return the shape of every training batch."""
+    clear_cache()
+    CountScans.batches.clear()
+    case.model(augment=AUGMENT, callbacks=[CountScans()]).fit(X, y)
+    return CountScans.batches
+
+
+def stock_network(backbone, layout=torch.contiguous_format):
+    head = []
+    for width in (backbone.out_features, 128):
+        head += [nn.Linear(width, 128), nn.ReLU(), nn.Dropout(0.3)]
+    network = nn.Sequential(stock_backbone(backbone), *head, nn.Linear(128, 1))
+    return network.to(memory_format=layout)
+
+
+def stock_loop(case, X, y, threads, network, layout, bfloat16=False):
+    """Train as most papers' code does, and return the shape of every batch."""
+    affine = monai.transforms.RandAffine(
+        prob=AUGMENT.probability,
+        rotate_range=[math.radians(AUGMENT.rotation)] * 3,
+        translate_range=[AUGMENT.shift * size for size in case.shape],
+        scale_range=[AUGMENT.zoom] * 3,
+        spatial_size=case.shape,
+        padding_mode="border",
+        cache_grid=True,
+    )
+    target = torch.tensor((y / y.max()).to_numpy("float32"))
+    data = torch.utils.data.StackDataset(monai_scans(X, threads, affine), target)
+    monai.data.set_track_meta(False)
+    optimizer = torch.optim.AdamW(network.parameters(), fused=True)
+    batches = []
+    for _ in range(case.epochs):
+        for image, label in torch.utils.data.DataLoader(
+            data, case.batch_size, shuffle=True
+        ):
+            optimizer.zero_grad()
+            with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
+                logit = network(image.to(memory_format=layout))[:, 0]
+            nn.functional.binary_cross_entropy_with_logits(
+                logit.float(), label
+            ).backward()
+            optimizer.step()
+            batches.append(tuple(image.shape))
+    monai.data.set_track_meta(True)
+    return batches
+
+
+def check_gradients(model, X):
+    """Two random runs end apart, so check that one step's gradients agree."""
+    view = model.view(X[:1])
+    backbone, image = view.networks[0].backbone, view.batch([0])["image"]
+
+    def gradients(module):
+        return torch.autograd.grad(module(image).square().sum(), [*module.parameters()])
+
+    expected = gradients(stock_backbone(backbone))
+    # Rounding to bfloat16 moves some maxima to a neighbouring voxel.
+    for training, tolerance in [(False, 0.005), (True, 0.2)]:
+        for mine, theirs in zip(
+            gradients(backbone.train(training)), expected, strict=True
+        ):
+            assert (mine - theirs).norm() < tolerance * theirs.norm(), (
+                "gradients differ"
+            )
+
+
+def race(case, X, y, args):
+    use_bfloat16(not args.float32)
+    bfloat16 = not args.float32 and _has_bfloat16(torch.device("cpu"))
+    # This fit also takes torch's one-off imports out of both timings.
+    rows = [y.argmin(), y.argmax()]
+    model = case.model(max_epochs=1).fit(X.iloc[rows], y.iloc[rows])
+    check_gradients(model, X)
+    backbone = model.nets_[0].module_.backbone
+    clear_cache()
+
+    def peer(layout, prepare=lambda network: network, **options):
+        network = prepare(stock_network(backbone, layout))
+        return partial(stock_loop, case, X, y, args.threads, network, layout, **options)
+
+    peers = {
+        "stock": peer(torch.contiguous_format),
+        "channels-last": peer(torch.channels_last_3d),
+    }
+    if bfloat16:
+        peers["channels-last, bfloat16"] = peer(torch.channels_last_3d, bfloat16=True)
+    if args.compile:
+        peers["torch.compile"] = peer(torch.channels_last_3d, torch.compile)
+        peers["torch.compile"]()  # compiling is not timed
+    title = f"Training {case}, batch {case.batch_size}, {case.epochs} epochs, skdtm in {'bfloat16' if bfloat16 else 'float32'}"
+    results = compare(
+        title, partial(ours, case, X, y), peers, agree=list.__eq__, target=TARGETS
+    )
+    if not args.small:
+        share = results["skdtm"].peak_mb / results["stock"].peak_mb
+        verdict = "met" if share <= 0.5 else "MISSED"
+        print(
+            f"  skdtm takes {share:.2f} of the stock loop's memory (target 0.5: {verdict})"
+        )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--float32", action="store_true", help="never use bfloat16")
+    parser.add_argument("--compile", action="store_true", help="add torch.compile")
+    run_cases(__doc__, race, parser)
