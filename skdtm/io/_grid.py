@@ -9,9 +9,7 @@ import numpy as np
 from nibabel.affines import apply_affine, from_matvec
 
 from skdtm.exceptions import ScanError
-from skdtm.io._scan_formats import Header
-
-AUTO_VOXELS = 128 * 128 * 28
+from skdtm.io._scan_formats import MAX_SIDE, Header
 
 # Two heads do not differ this many times in size along every axis.
 _IMPLAUSIBLE = 5
@@ -88,7 +86,9 @@ class Grid:
             )
 
 
-def choose_grid(headers: Sequence[Header], shape: Sequence[int] | None) -> Grid:
+def choose_grid(
+    headers: Sequence[Header], shape: Sequence[int] | None, max_voxels: int
+) -> Grid:
     """Cover the scans' fields of view, with `shape` or at their own resolution."""
     headers = _typical(headers)
     extents = np.array([_extent(header) for header in headers])
@@ -111,7 +111,7 @@ def choose_grid(headers: Sequence[Header], shape: Sequence[int] | None) -> Grid:
     if shape is None:
         sizes = [header.voxel_size for header in headers]
         native = np.quantile(sizes, 0.5, axis=0, method="lower")
-        shape = _automatic_shape(extent, np.where(flat, extent, native))
+        shape = _automatic_shape(extent, np.where(flat, extent, native), max_voxels)
     elif len(shape) == 2:
         shape = np.insert(shape, flat.argmax() if flat.any() else 2, 1).tolist()
     voxel_size = extent / shape
@@ -148,13 +148,15 @@ def _typical(headers: Sequence[Header]) -> Sequence[Header]:
     ]
 
 
-def _automatic_shape(extent: np.ndarray, native: np.ndarray) -> list[int]:
+def _automatic_shape(
+    extent: np.ndarray, native: np.ndarray, max_voxels: int
+) -> list[int]:
     """Coarsen the finest axes first, until the voxels are few enough."""
     shape = [max(round(side), 1) for side in extent / native]
-    while math.prod(shape) > AUTO_VOXELS:
+    while math.prod(shape) > max_voxels:
         sizes = np.where(np.greater(shape, 1), extent / shape, np.inf)
         for axis in np.flatnonzero(sizes < sizes.min() * (1 + 1e-5)):
-            shape[axis] = min(shape[axis] - 1, max(4096, shape[axis] // 2))
+            shape[axis] = min(shape[axis] - 1, MAX_SIDE)
     return shape
 
 

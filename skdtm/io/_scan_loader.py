@@ -27,6 +27,7 @@ __all__ = ["ScanLoader"]
 
 Mask = pd.Series | Callable[..., Any] | None
 
+AUTO_VOXELS = 128 * 128 * 28
 _MAX_THREADS = 8
 
 
@@ -41,7 +42,7 @@ class ScanLoader:
     image_shape : "auto" or sequence of three int, default="auto"
         Voxels towards right, anterior and superior, spread over the field of view
         of the training scans; two numbers mean one slice. "auto" keeps the scans'
-        own grid up to the voxel count of 128 x 128 x 28, and shrinks it beyond.
+        own grid up to `max_voxels`, and shrinks it beyond.
     normalize : str, None or dict, default="auto"
         "zscore" standardises each scan by itself. "cohort" standardises by the
         training scans together, which keeps the units of CT and ADC comparable.
@@ -49,6 +50,8 @@ class ScanLoader:
         None keeps the values. "auto" chooses "zscore" for intensities and "mask"
         for binary masks, and keeps probability maps. A dict gives a method for
         some columns and leaves the rest on "auto".
+    max_voxels : int, default=128 * 128 * 28
+        The most voxels that ``image_shape="auto"`` gives.
 
     Attributes
     ----------
@@ -62,9 +65,11 @@ class ScanLoader:
         self,
         image_shape: str | Sequence[int] = "auto",
         normalize: str | Mapping[Any, str | None] | None = "auto",
+        max_voxels: int = AUTO_VOXELS,
     ) -> None:
         self.image_shape = image_shape
         self.normalize = normalize
+        self.max_voxels = max_voxels
 
     def fit(
         self, scans: pd.DataFrame, mask: Mask = None, allow_missing: bool = False
@@ -97,7 +102,8 @@ class ScanLoader:
         if not cohort.patients:
             cohort.raise_problems()
             raise ScanError("No patient has a scan to learn from.")
-        grid = choose_grid([p.sources[0].header for p in cohort.patients], shape)
+        headers = [patient.sources[0].header for patient in cohort.patients]
+        grid = choose_grid(headers, shape, max(self.max_voxels, 1))
 
         def measure(channel: int, _: Resampled, layers: np.ndarray) -> Moments:
             return moments(layers) if methods[channel] == "cohort" else (0.0, 0.0)

@@ -63,6 +63,11 @@ def test_auto_shrinks_the_finest_axes_first(load_scans, native, sizes, expected)
     assert load_scans(scans).grid.shape == expected
 
 
+def test_auto_keeps_to_a_smaller_budget(head, load_scans):
+    stack = load_scans([nib.Nifti1Image(*head)], max_voxels=200)
+    assert stack.grid.shape == (5, 6, 6)
+
+
 def test_downsampling_averages_blocks_and_does_not_alias(load_scans):
     voxels = np.random.default_rng(0).normal(50, 9, (1, 12, 18, 8))
     small = load_scans(scan_column(voxels), image_shape=(4, 6, 2), normalize=None)
