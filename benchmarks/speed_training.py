@@ -53,7 +53,7 @@ def stock_loop(case, X, y, threads, network, layout, bfloat16=False):
         padding_mode="border",
         cache_grid=True,
     )
-    target = torch.tensor((y / y.max()).to_numpy("float32"))
+    target = torch.tensor(y.to_numpy("float32") / float(y.max()))
     data = torch.utils.data.StackDataset(monai_scans(X, threads, affine), target)
     monai.data.set_track_meta(False)
     optimizer = torch.optim.AdamW(network.parameters(), fused=True)
@@ -116,16 +116,15 @@ def race(case, X, y, args):
     if args.compile:
         peers["torch.compile"] = peer(torch.channels_last_3d, torch.compile)
         peers["torch.compile"]()  # compiling is not timed
-    title = f"Training {case}, batch {case.batch_size}, {case.epochs} epochs, skdtm in {'bfloat16' if bfloat16 else 'float32'}"
+    precision = "bfloat16" if bfloat16 else "float32"
+    title = f"Training {case}, {case.epochs} epochs in {precision}"
     results = compare(
         title, partial(ours, case, X, y), peers, agree=list.__eq__, target=TARGETS
     )
     if not args.small:
         share = results["skdtm"].peak_mb / results["stock"].peak_mb
         verdict = "met" if share <= 0.5 else "MISSED"
-        print(
-            f"  skdtm takes {share:.2f} of the stock loop's memory (target 0.5: {verdict})"
-        )
+        print(f"  skdtm takes {share:.2f} of stock's memory (target 0.5: {verdict})")
 
 
 if __name__ == "__main__":
