@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
 
-from skdtm.nn._threads import spread
+from skdtm.nn._threads import one_thread, spread
 
 _TILE_BYTES = 2**21  # of convolution output; timings are flat from 1 to 4 MB
 _TILE_PRODUCTS = 2**26  # less work than this does not repay a thread
@@ -115,6 +115,7 @@ def _convolve(slab: Tensor, weight: Tensor, bias: Tensor, padding: list[int]) ->
 
 class _FusedBlock(torch.autograd.Function):
     @staticmethod
+    @one_thread()
     def forward(
         ctx: Any, volume: Tensor, weight: Tensor, bias: Tensor, dtype: torch.dtype
     ) -> Tensor:
@@ -135,6 +136,7 @@ class _FusedBlock(torch.autograd.Function):
 
     @staticmethod
     @once_differentiable
+    @one_thread()
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         volume, weight, output, *places = ctx.saved_tensors
         wanted = ctx.needs_input_grad[:3]

@@ -29,7 +29,10 @@ def one_thread() -> Iterator[None]:
     This also makes `spread` faster, since torch's idle threads spin on the cores.
     """
     threads = torch.get_num_threads()
-    token = _reserved_threads.set(max(threads, _reserved_threads.get()))
+    if threads == 1:  # setting the count, even to the same, empties oneDNN's cache
+        yield
+        return
+    token = _reserved_threads.set(threads)
     torch.set_num_threads(1)
     try:
         yield
