@@ -16,6 +16,7 @@ import sys
 import threading
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -38,6 +39,16 @@ def arguments(description, parser=None):
     parser.add_argument("--small", action="store_true", help="run in a few seconds")
     parser.add_argument("--threads", type=int, default=_settings.threads)
     return parser.parse_args(namespace=_settings)
+
+
+def shared_data(name):
+    """Return a path among the real cohorts, or end the script if it is not there."""
+    default = Path(__file__).resolve().parents[2] / "shared" / "data"
+    path = Path(os.environ.get("SKDTM_DATA", default)) / name
+    if not path.exists():
+        print(f"Skipped: set SKDTM_DATA to a folder that holds {name}.")
+        sys.exit()
+    return path
 
 
 def measure(work, repeats=1):

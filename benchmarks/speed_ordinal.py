@@ -4,13 +4,11 @@ Data: the International Stroke Trial database (Sandercock, Niewada, Czlonkowska 
 the IST Collaborative Group, 2011; ODC-By), under the folder that SKDTM_DATA names.
 """
 
-import os
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from _harness import arguments, compare
+from _harness import arguments, compare, shared_data
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 from skdtm import DTMClassifier
@@ -58,12 +56,7 @@ def agree(ours, theirs):
 
 def main():
     args = arguments(__doc__)
-    default = Path(__file__).resolve().parents[2] / "shared" / "data"
-    path = Path(os.environ.get("SKDTM_DATA", default)) / "ist" / "IST.csv"
-    if not path.exists():
-        print("Skipped the ordinal fit: set SKDTM_DATA to a folder with ist/IST.csv.")
-        return
-    X, y = read_ist(path)
+    X, y = read_ist(shared_data("ist/IST.csv"))
     if args.small:
         X, y = X.iloc[:1000, :8], y.iloc[:1000]
     ours(X, y)  # torch's one-off imports
