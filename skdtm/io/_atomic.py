@@ -16,6 +16,9 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[Path]:
     extension work. Missing folders are created. On any failure an earlier file at
     `path` stays as it was, and an `OSError` names `path`.
     """
+    if Path(path).is_char_device() or Path(path).is_fifo():
+        yield Path(path)  # /dev/stdout and its like must not be replaced
+        return
     target = Path(path).resolve()
     draft = target.with_name(f".{secrets.token_hex(6)}{''.join(target.suffixes[-2:])}")
     try:
@@ -28,11 +31,12 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[Path]:
             os.fsync(file.fileno())
         draft.replace(target)
     except OSError as error:
-        raise OSError(
-            error.errno,
+        failure = OSError(
             f"Cannot write {path}: {error.strerror or error}. Check that the folder "
-            "is writable and the disk is not full",
-        ) from error
+            "is writable and the disk is not full."
+        )
+        failure.errno = error.errno
+        raise failure from error
     finally:
         with suppress(OSError):
             draft.unlink()

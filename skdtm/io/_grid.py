@@ -28,6 +28,8 @@ class Grid:
     space : tuple of tuple of float, or None
         The grid's affine, if the training scans share one space. Otherwise None,
         and the grid is centred on each scan.
+    in_template : bool
+        Whether the training scans declare that space to be a standard one.
     scan_shape : tuple of int, or None
         The shape of a typical training scan.
     """
@@ -35,6 +37,7 @@ class Grid:
     shape: tuple[int, ...]
     voxel_size: tuple[float, ...]
     space: tuple[tuple[float, ...], ...] | None = None
+    in_template: bool = False
     scan_shape: tuple[int, ...] | None = None
 
     @property
@@ -54,12 +57,11 @@ class Grid:
             return stretch(self.shape, header.shape)
         if self.space is not None:
             space = np.array(self.space)
-            to_scan = np.linalg.inv(header.affine) @ space
-            meets = overlaps(to_scan, self.shape, header.shape)
-            if meets and _lies_in(header, space, self.shape):
+            declared = self.in_template and header.in_template
+            if declared or _is_nested(header, space, self.shape):
                 # It may be cropped to a lesion, so only other units are too small.
                 self._check_size(header, smallest=1 / 200)
-                return to_scan
+                return np.linalg.inv(header.affine) @ space
         self._check_size(header, smallest=1 / _IMPLAUSIBLE)
         linear = _axes(header) * self.voxel_size
         centre = apply_affine(header.affine, _middle(header.shape))
@@ -99,7 +101,10 @@ def choose_grid(
         for header in headers
         if header.measured
         and np.abs(_axes(header) - _axes(widest)).max() < 1e-3
-        and _lies_in(header, widest.affine, widest.shape)
+        and (
+            (header.in_template and widest.in_template)
+            or _is_nested(header, widest.affine, widest.shape)
+        )
     ]
     extent, space = extents.max(axis=0), None
     if common := len(shared) > len(headers) / 2:
@@ -119,8 +124,13 @@ def choose_grid(
         linear = axes * voxel_size
         affine = from_matvec(linear, centre - linear @ _middle(shape))
         space = tuple(map(tuple, affine.tolist()))
-    sides = tuple(map(int, shape))
-    return Grid(sides, tuple(voxel_size.tolist()), space, tuple(scan_shape.tolist()))
+    return Grid(
+        tuple(map(int, shape)),
+        tuple(voxel_size.tolist()),
+        space,
+        common and widest.in_template,
+        tuple(scan_shape.tolist()),
+    )
 
 
 def stretch(shape: Sequence[int], onto: Sequence[int]) -> np.ndarray:
@@ -160,15 +170,12 @@ def _automatic_shape(
     return shape
 
 
-def _lies_in(header: Header, affine: np.ndarray, shape: Sequence[int]) -> bool:
-    """Tell whether a scan shares the space of a grid.
+def _is_nested(header: Header, affine: np.ndarray, shape: Sequence[int]) -> bool:
+    """Tell whether, along each axis, one field of view contains the other.
 
-    It does if it says that it is in a standard space, or if along each axis one
-    field of view contains the other, as after cropping or padding. Scans straight
-    from a scanner are shifted against each other instead.
+    Cropping and padding within one space leave them so. Scans straight from a
+    scanner are shifted against each other instead.
     """
-    if header.in_template:
-        return True
     to_grid = np.linalg.inv(affine) @ header.affine
     corners = _corners(to_grid, header.shape) + 0.5
     below, above = -corners.min(axis=0), corners.max(axis=0) - shape

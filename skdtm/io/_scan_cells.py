@@ -108,7 +108,10 @@ def scan_key(cell: Any) -> Hashable:
     """Return a value that cells naming the same scan share, or None if missing."""
     if is_missing(cell):
         return None
-    scan = as_scan(cell)
+    try:
+        scan = as_scan(cell)
+    except ScanError:
+        return None  # `ScanLoader` reports it, with the patient and the column
     return os.path.realpath(scan) if isinstance(scan, Path) else scan_state(scan)
 
 

@@ -134,6 +134,14 @@ def test_an_unusable_temporary_folder_only_costs_time(tmp_path, monkeypatch):
     assert cache.get("key") is None
 
 
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_pipe_is_not_replaced(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with atomic_write(tmp_path / "pipe"):
+        pass
+    assert (tmp_path / "pipe").is_fifo()
+
+
 def test_a_failed_write_leaves_the_earlier_file(tmp_path):
     path = tmp_path / "new" / "map.nii.gz"
     with atomic_write(path) as draft:

@@ -110,6 +110,15 @@ def test_cropped_masks_keep_their_place_in_a_template(write_scan, load_scans):
         assert_allclose(apply_affine(stack.grid.space, centre), [x, 1.5, 1.5])
 
 
+def test_a_template_scan_is_centred_for_a_model_of_another_space(
+    head, write_scan, load_scans
+):
+    image = nib.Nifti1Image(head[0], None)
+    image.set_sform(moved(head[1], [9, 9, 4]), "mni")
+    stack = load_scans([write_scan(*head)], [write_scan(image)], normalize=None)
+    assert_allclose(stack[0][0], head[0], atol=1e-3)
+
+
 def test_arbitrary_origins_and_tilts_are_centred(head, load_scans):
     voxels, affine = head
     affines = [affine, moved(affine, [3, 0, 0]), moved(TILT @ affine, [90, -40, 7])]
