@@ -24,7 +24,11 @@ pytestmark = pytest.mark.filterwarnings("ignore::skdtm.exceptions.SeparationWarn
 # Settings under which an estimator is quick, where its defaults are not.
 QUICK = {}
 # At most two checks per estimator, each with its reason.
-EXPECTED_FAILURES = {}
+EXPECTED_FAILURES = {
+    "DTMClassifier": {
+        "check_classifiers_classes": "three text labels have no order without classes=",
+    },
+}
 
 
 def discover():

@@ -22,6 +22,7 @@ from skdtm.nn import Network
 
 Batch = tuple[Tensors, Tensors]
 
+_SETTLING_ROWS = 512  # enough to know a feature's mean to a twentieth of its spread
 _MIN_GAIN = 1e-4  # a smaller fall in validation loss does not renew patience
 
 
@@ -173,6 +174,8 @@ class TrainingNet(NeuralNet):
                 break
         if len(valid):
             self.module_.load_state_dict(best_weights)
+        if hasattr(self.module_, "standardise"):
+            self._settle(train.take(torch.randperm(len(train))[:_SETTLING_ROWS]))
         self.notify("on_train_end", X=train, y=None)
 
     def _train_epoch(self, rows: Rows, epoch: int) -> None:
@@ -234,8 +237,23 @@ class TrainingNet(NeuralNet):
 
     @torch.no_grad()
     def _validation_loss(self, rows: Rows) -> Tensor:
-        latent = predict_latents([self.module_.eval()], rows, self.batch_size)[0]
+        if hasattr(self.module_.eval(), "standardise"):
+            # Each epoch's weights need their own statistics, and these cost no pass.
+            inputs = {name: x for name, x in rows.inputs.items() if name != "image"}
+            latent = self.module_.head(self._settle(rows), **inputs)
+        else:
+            latent = predict_latents([self.module_], rows, self.batch_size)[0]
         return (self.module_.loss(latent, rows.targets) * rows.targets["weight"]).mean()
+
+    @torch.no_grad()
+    def _settle(self, rows: Rows) -> Tensor:
+        """Fix the standardisation to these rows' image features, and return them."""
+        network = self.module_.eval()
+        batches = torch.arange(len(rows)).split(self.batch_size)
+        images = (rows.batch(index)[0]["image"] for index in batches)
+        features = torch.cat([network.backbone(image) for image in images])
+        network.standardise.settle(features)
+        return features
 
     def _record(self, name: str, value: Any) -> float:
         loss = float(value)

@@ -1,24 +1,32 @@
 """AdamW with a learning-rate schedule and a moving average of the weights."""
 
 import math
+from collections import defaultdict
 
 import torch
 from torch import Tensor, nn
+
+from skdtm.nn import Network
 
 
 class Optimizer(torch.optim.AdamW):
     """Fused AdamW that decays weight matrices only, never biases or linear shifts."""
 
-    def __init__(self, module: nn.Module, lr: float, weight_decay: float) -> None:
+    def __init__(self, module: Network, lr: float, weight_decay: float) -> None:
         self._weights = [p for p in module.parameters() if p.requires_grad]
-        groups = [
-            {"params": [p for p in self._weights if p.ndim > 1]},
-            {"params": [p for p in self._weights if p.ndim <= 1], "weight_decay": 0.0},
-        ]
+        groups = defaultdict(list)
+        for name, weight in module.named_parameters():
+            if weight.requires_grad:
+                groups[module.rates.get(name, 1), weight.ndim > 1].append(weight)
         super().__init__(
-            [group for group in groups if group["params"]],
-            lr=lr,
-            weight_decay=weight_decay,
+            [
+                {
+                    "params": weights,
+                    "lr": lr * rate,
+                    "weight_decay": weight_decay * decays,
+                }
+                for (rate, decays), weights in groups.items()
+            ],
             fused=True,
         )
         self._cosine = 1.0

@@ -70,7 +70,8 @@ class DTMClassifier(NetworkClassifier, TransformationModel):
         How intensities are scaled; see `skdtm.io.ScanLoader`. ``"auto"`` z-scores
         each intensity scan and leaves masks and probability maps alone.
     augment : bool or skdtm.nn.Augment, default=True
-        Random zoom, shift and rotation of the scans while training.
+        Random changes to the scans while training. True zooms by up to 3%, shifts
+        by up to 5% and turns by up to 5°, and never flips.
     backbone : torch.nn.Module or tuple of int, optional
         A module from scans (n, channels, x, y, z) to features or feature maps, which
         each member copies; or the filters of each block of the default network,
@@ -79,7 +80,7 @@ class DTMClassifier(NetworkClassifier, TransformationModel):
         Size of the ensemble, which is averaged on the scale of theta.
     max_epochs : int, default=100
         Most passes over the training rows.
-    batch_size : int, default=8
+    batch_size : int, default=16
         Most rows in one training step.
     learning_rate : float, default=0.001
         Step size of AdamW.
@@ -170,7 +171,7 @@ class DTMClassifier(NetworkClassifier, TransformationModel):
         backbone: nn.Module | Sequence[int] | None = None,
         n_members: int = 1,
         max_epochs: int = 100,
-        batch_size: int = 8,
+        batch_size: int = 16,
         learning_rate: float = 1e-3,
         patience: int | None = 8,
         validation_fraction: float = 0.2,
@@ -250,6 +251,10 @@ class DTMClassifier(NetworkClassifier, TransformationModel):
     def _nonlinear_terms(self) -> list[int]:
         columns = enumerate(self.encoder_.columns_)
         return [j for j, name in columns if name in self.nonlinear_columns_]
+
+    def _default_augment(self) -> Augment:
+        # Scans that never move are memorised before the lesion is found.
+        return Augment(shift=0.05, rotation=5, probability=1)
 
     def _build_network(self) -> TransformationNetwork:
         return TransformationNetwork(

@@ -14,8 +14,8 @@ from torch import nn
 
 from skdtm._training import Recipe, Rows
 from skdtm.exceptions import DataError
-from skdtm.io import ScanLoader
 from skdtm.io._scan_cells import is_scan_column, scan_key
+from skdtm.io._scan_loader import AUTO_VOXELS, ScanLoader
 from skdtm.models._base import NetworkEstimator
 from skdtm.nn import Augment, ConvBackbone
 from skdtm.preprocessing._checks import require_columns
@@ -33,6 +33,7 @@ class ScanMixin(NetworkEstimator):
         "backbone": [nn.Module, list, tuple, None],
     }
     _allow_missing_scans = False
+    _auto_voxels = AUTO_VOXELS
 
     image: str | int | Sequence[str | int] | None
     image_shape: Any
@@ -50,8 +51,14 @@ class ScanMixin(NetworkEstimator):
         # The table goes first, since its faults are found in no time.
         super()._fit_inputs(frame.drop(columns=[*self.image_columns_, *masks]), weight)
         if self.image_columns_:
-            self.loader_ = ScanLoader(self.image_shape, self.normalize)
-            self.loader_.fit(frame[self.image_columns_], self._mask(frame))
+            self.loader_ = ScanLoader(
+                self.image_shape, self.normalize, self._auto_voxels
+            )
+            self.loader_.fit(
+                frame[self.image_columns_],
+                self._mask(frame),
+                allow_missing=self._allow_missing_scans,
+            )
 
     def _find_images(self, frame: pd.DataFrame) -> list[str]:
         if self.image is None:

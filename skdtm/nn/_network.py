@@ -17,7 +17,16 @@ class Network(nn.Module):
     ----------
     backbone : torch.nn.Module, optional
         Turns scans into the features that `head` receives.
+
+    Attributes
+    ----------
+    standardise : Standardise, optional
+        If `head` passes the features through one, training keeps it settled.
+    rates : dict of str to float
+        Factors on the learning rate, by the name of a parameter.
     """
+
+    rates: dict[str, float] = {}
 
     def __init__(self, backbone: nn.Module | None = None) -> None:
         super().__init__()

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from skdtm.nn._likelihood import log_likelihood
 from skdtm.nn._network import Network
+from skdtm.nn._standardise import Standardise
 
 __all__ = ["TransformationNetwork"]
 
@@ -49,6 +50,9 @@ class TransformationNetwork(Network):
         Columns of the table that also shift through a small perceptron.
     """
 
+    # The linear terms must make way in the few epochs that the image term needs.
+    rates = {"beta": 10, "intercept": 10}
+
     def __init__(
         self,
         n_coefficients: int,
@@ -69,6 +73,7 @@ class TransformationNetwork(Network):
         self.positive = nn.Softplus()
         if backbone is not None:
             n_outputs = n_coefficients if image_term == "intercept" else 1
+            self.standardise = Standardise(n_features)
             self.image_head = dense_head(n_features, n_outputs, width=128, dropout=0.3)
         if self.nonlinear:
             self.table_head = dense_head(len(nonlinear), 1, width=32, dropout=0.1)
@@ -88,7 +93,7 @@ class TransformationNetwork(Network):
         if self.nonlinear:
             shift = shift + self.table_head(table[:, self.nonlinear])
         if features is not None:
-            image = self.image_head(features)
+            image = self.image_head(self.standardise(features))
             # The first output always shifts; any others stretch the gaps around it.
             shift = shift + image[:, :1]
             if image.shape[1] > 1:
