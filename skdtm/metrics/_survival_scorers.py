@@ -11,9 +11,9 @@ from sklearn.model_selection import (
     StratifiedGroupKFold,
     StratifiedKFold,
 )
-from sklearn.pipeline import Pipeline
 
 from skdtm._targets import check_survival
+from skdtm._wrappers import unwrap
 from skdtm.metrics._concordance import concordance_index, uno_concordance_index
 from skdtm.metrics._survival_errors import integrated_brier_score
 
@@ -84,7 +84,9 @@ def neg_integrated_brier_scorer(estimator: Any, X: Any, y: ArrayLike) -> float:
         Higher is better.
     """
     times = evaluation_times(y)
-    return -integrated_brier_score(y, _survival(estimator, X, times), times)
+    model, inputs = unwrap(estimator, X)
+    survival = model.predict_survival_function(inputs, times)
+    return -integrated_brier_score(y, survival, times)
 
 
 def evaluation_times(y: ArrayLike, n_times: int = 50) -> NDArray[np.float64]:
@@ -102,16 +104,6 @@ def _risk(estimator: Any, X: Any) -> NDArray[np.float64]:
             "not be times. For risks, call concordance_index(y, risk) directly."
         )
     return -estimator.predict(X)
-
-
-def _survival(estimator: Any, X: Any, times: NDArray[np.float64]) -> ArrayLike:
-    # Pipelines and searches forward only the methods that scikit-learn knows.
-    if hasattr(estimator, "best_estimator_"):
-        return _survival(estimator.best_estimator_, X, times)
-    if isinstance(estimator, Pipeline):
-        inputs = estimator[:-1].transform(X) if len(estimator) > 1 else X
-        return _survival(estimator[-1], inputs, times)
-    return estimator.predict_survival_function(X, times)
 
 
 class EventStratifiedKFold(BaseCrossValidator):
