@@ -165,7 +165,7 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
         view = model.view(inputs, target=self.target if target is None else target)
         if self._needs_scans and view.scans is None:
             raise DataError(
-                f"{type(self).__name__} explains scans, and this {type(model).__name__} "
+                f"{type(self).__name__} explains scans, and this model "
                 "reads none. Explain its columns with DeepSHAP."
             )
         members = np.flatnonzero(view.weights)
@@ -178,6 +178,7 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
             index=X.index if isinstance(X, pd.DataFrame) else view.index,
         )
 
+    @torch.no_grad()
     def _explain(self, view: ModelView) -> Explanation:
         n_rows, names = len(view.index), self._feature_names(view)
         features = np.zeros((2, n_rows, len(names)))
@@ -218,7 +219,9 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
             pd.DataFrame(features[0], view.index, names),
             pd.DataFrame(features[1], view.index, names),
             table,
-            () if maps is None else [(view.scans, row) for row in range(len(table))],
+            ()
+            if view.scans is None
+            else [(view.scans, row) for row in range(len(table))],
         )
 
 
@@ -267,7 +270,7 @@ def _mean_and_spread(
 
 
 def _column_names(features: list[Any], shape: tuple[int, ...] | None) -> np.ndarray:
-    voxels = [] if shape is None else np.ndindex(shape)
+    voxels = [] if shape is None else list(np.ndindex(shape))
     names = [*map(str, features), *(f"voxel_{x}_{y}_{z}" for x, y, z in voxels)]
     return np.array(names, dtype=object)
 

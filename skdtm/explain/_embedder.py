@@ -120,7 +120,7 @@ class MapEmbedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         maps = _as_maps(X)
         if maps.shape[1:] != self.map_shape_:
             raise DataError(
-                f"The maps are of shape {maps.shape[1:]}, but fit saw {self.map_shape_}."
+                f"The maps have shape {maps.shape[1:]}; fit saw {self.map_shape_}."
             )
         starts = range(0, len(maps), _PICTURES_PER_BATCH)
         batches = (torch.tensor(maps[i : i + _PICTURES_PER_BATCH]) for i in starts)
@@ -177,11 +177,28 @@ def plot_similarity(
     y_true = explanation._align(y_true, "y_true")[scanned]
     y_pred = explanation._align(y_pred, "y_pred")[scanned]
     explanation = explanation if scanned.all() else explanation.take(scanned)
-    if len(explanation) <= max(n_clusters, 3):
+    points, clusters = arrange_maps(
+        explanation._require_maps(), embedder, n_clusters, random_state
+    )
+    means = explanation._mean_displays(clusters)
+    titled = {f"Cluster {title}": display for title, display in means.items()}
+    return SimilarityDisplay(points, y_true, y_pred, clusters, titled).plot(
+        figure=figure
+    )
+
+
+def arrange_maps(
+    maps: np.ndarray,
+    embedder: MapEmbedder | None = None,
+    n_clusters: int = 4,
+    random_state: int | None = 0,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each map's place by t-SNE, and its cluster, counted from 1."""
+    if len(maps) <= max(n_clusters, 3):
         raise DataError(
-            f"{len(explanation)} maps are too few to show in {n_clusters} clusters."
+            f"{len(maps)} maps are too few to show in {n_clusters} clusters."
         )
-    vectors = clone(embedder or MapEmbedder()).fit(explanation).transform(explanation)
+    vectors = clone(embedder or MapEmbedder()).fit_transform(maps)
     if np.allclose(vectors, np.asarray(vectors)[0]):
         raise DataError(
             "All the maps have one pattern, so there is nothing to compare."
@@ -194,11 +211,7 @@ def plot_similarity(
         KMeans(n_clusters, n_init=10, random_state=random_state).fit_predict(vectors)
         + 1
     )
-    means = explanation._mean_displays(clusters)
-    titled = {f"Cluster {title}": display for title, display in means.items()}
-    return SimilarityDisplay(points, y_true, y_pred, clusters, titled).plot(
-        figure=figure
-    )
+    return points, clusters
 
 
 def _unit_peak(maps: Tensor) -> Tensor:

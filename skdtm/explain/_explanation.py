@@ -72,12 +72,10 @@ class Explanation:
         return self.details.index
 
     @property
-    def voxel_size(self) -> np.ndarray:
+    def voxel_size(self) -> tuple[float, ...]:
         """Millimetres per voxel of the maps, along each axis."""
-        from nibabel.affines import voxel_sizes
-
-        _, stack, row = self._locate(int(self._scanned().argmax()))
-        return voxel_sizes(stack.affine(row))
+        self._require_maps()
+        return self.scans[0][0].grid.voxel_size
 
     def take(self, rows: ArrayLike) -> Explanation:
         """Keep some patients.
@@ -243,10 +241,8 @@ class Explanation:
         dict
             Each group's mean map, of shape (x, y, z).
         """
-        return {
-            group: sum(self._locate(i)[0] for i in rows) / np.float32(len(rows))
-            for group, rows in self._groups(by).items()
-        }
+        maps = self._require_maps()
+        return {group: maps[rows].mean(0) for group, rows in self._groups(by).items()}
 
     def plot_means(
         self, by: Any = None, kind: str = "average", *, figure: FigureBase | None = None
@@ -289,7 +285,7 @@ class Explanation:
             scan has NaN.
         """
         totals = {}
-        for i in np.flatnonzero(self._scanned()):
+        for i in np.flatnonzero(self._scanned()).tolist():
             regions = self.on_grid(i, labels).ravel()
             if (regions != np.round(regions)).any():
                 raise DataError(
@@ -344,7 +340,7 @@ class Explanation:
             if not -len(self) <= int(patient) < len(self):
                 raise IndexError(f"There is no position {patient} among {len(self)}.")
             return int(patient)
-        matches = self.index.get_indexer_for([patient])
+        matches = self.index.get_indexer_for(pd.Index([patient]))
         if len(matches) != 1 or matches[0] < 0:
             raise KeyError(
                 f"{patient!r} does not name one patient of this explanation."

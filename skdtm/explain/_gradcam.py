@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from skdtm.explain._base import Attribution, BaseExplainer, blend, output
-from skdtm.explain._layers import find_layer
-from skdtm.explain._local import arrange
+from skdtm.explain._layers import Layer, find_layer
+from skdtm.explain._local import blocks_of, convolution
 from skdtm.nn import ConvBackbone, Network, plain
+from skdtm.nn._threads import one_thread
 
 if TYPE_CHECKING:
     from skdtm.models import ModelView
@@ -79,50 +80,73 @@ class GradCAM(BaseExplainer):
 
     def _attribute(self, view: ModelView) -> Iterator[Attribution]:
         image = view.batch([0])["image"]
-        layer = find_layer(view.networks[0].backbone, image, self.layer)
+        backbone: Any = view.networks[0].backbone
+        layer = find_layer(backbone, image, self.layer)
         details = {"layer": layer.name, "cell": tuple(layer.step.tolist())}
+        # The fused blocks use the cores themselves, and torch's idle threads slow them.
+        fused = type(backbone) is ConvBackbone and layer.step[0] > 2
         for row in range(len(view.index)):
-            inputs = view.batch([row])
-            cells, latents = [], []
-            for network in view.networks:
-                with torch.enable_grad():
-                    latent, activation = _run(network, layer.name, inputs)
-                    value = output(view, latent, row)
-                    (gradient,) = torch.autograd.grad(
-                        value, activation, materialize_grads=True
-                    )
-                weights = gradient[0].flatten(1).mean(1)
-                cam = torch.tensordot(weights, activation.detach()[0], dims=1)
-                cells.append(cam if self.signed else cam.relu())
-                latents.append(latent.detach())
-            coarse = torch.stack(cells).reshape(-1, *layer.shape).cpu().numpy()
-            prediction = output(view, blend(view, latents), row).item()
-            yield Attribution(
-                maps=layer.upsample(coarse, image.shape[2:]),
-                details={"prediction": prediction, **details},
+            with one_thread() if fused else nullcontext():
+                cells, prediction = self._cells(view, row, layer)
+                maps = layer.upsample(cells, image.shape[2:]).cpu().numpy()
+            yield Attribution(maps, details={"prediction": prediction, **details})
+
+    def _cells(self, view: ModelView, row: int, layer: Layer) -> tuple[Tensor, float]:
+        """Return each member's map at the layer's resolution, and the prediction."""
+        inputs, cams, latents = view.batch([row]), [], []
+        for network in view.networks:
+            with torch.enable_grad():
+                latent, activation = _run(network, layer.name, inputs)
+                value = output(view, latent, row)
+                (gradient,) = torch.autograd.grad(
+                    value, activation, materialize_grads=True
+                )
+            cams.append(
+                torch.tensordot(gradient[0].flatten(1).mean(1), activation[0], 1)
             )
+            latents.append(latent)
+        cells = torch.stack(cams).reshape(-1, *layer.shape)
+        prediction = output(view, blend(view, latents), row).item()
+        return cells if self.signed else cells.relu(), prediction
 
 
 def _run(
     network: Network, name: str, inputs: dict[str, Tensor]
 ) -> tuple[Tensor, Tensor]:
     """Return the latent, and the layer's output as the only leaf of its graph."""
-    rest, backbone, leaves = dict(inputs), network.backbone, []
-    image = rest.pop("image")
+    rest = dict(inputs)
+    backbone: Any = network.backbone
+    encode = _through_blocks if type(backbone) is ConvBackbone else _with_hook
+    features, activation = encode(backbone, name, rest.pop("image"))
+    return network.head(features, **rest), activation
 
-    def cut(module: torch.nn.Module, arguments: tuple, result: Tensor) -> Tensor:
+
+def _through_blocks(
+    backbone: ConvBackbone, name: str, image: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Take the fast path as far as the layer, since no gradient is needed there."""
+    _, number, *part = name.split(".")
+    block, *after = blocks_of(backbone)[int(number) :]
+    later = nn.Sequential(*after)
+    if part in ([], ["relu"]):
+        activation = backbone.feature_maps(image, int(number) + 1)
+    else:
+        volume = backbone.feature_maps(image, int(number))
+        activation = convolution(
+            volume, block.conv.weight, block.conv.bias, block.conv.padding
+        )
+        later = nn.Sequential(block.pool, block.relu, later)
+        if part == ["pool"]:
+            activation, later = later[0](activation), later[1:]
+    return backbone.pool(later(activation.requires_grad_())).flatten(1), activation
+
+
+def _with_hook(backbone: nn.Module, name: str, image: Tensor) -> tuple[Tensor, Tensor]:
+    leaves = []
+
+    def cut(module: nn.Module, arguments: tuple, result: Tensor) -> Tensor:
         leaves.append(result.detach().requires_grad_())
-        # A copy, since the next module may work in place.
-        return leaves[-1].clone()
+        return leaves[-1].clone()  # the next module may work in place
 
-    with backbone.get_submodule(name).register_forward_hook(cut):
-        if type(backbone) is ConvBackbone:
-            # The blocks before the layer need no hook, so they take the fast path.
-            n_before = int(name.split(".")[1])
-            volume = backbone.blocks[:n_before](arrange(backbone, image))
-            with plain(backbone):
-                features = backbone.pool(backbone.blocks[n_before:](volume)).flatten(1)
-        else:
-            with plain(backbone):
-                features = backbone(image)
-    return network.head(features, **rest), leaves[-1]
+    with backbone.get_submodule(name).register_forward_hook(cut), plain(backbone):
+        return backbone(image), leaves[-1]

@@ -22,7 +22,7 @@ class Layer:
     first: np.ndarray
     step: np.ndarray
 
-    def upsample(self, cells: np.ndarray, grid: tuple[int, ...]) -> np.ndarray:
+    def upsample(self, cells: Tensor, grid: tuple[int, ...]) -> Tensor:
         """Interpolate (..., a, b, c) cells linearly between their true centres.
 
         Stretching them over the grid would shift the map wherever pooling has
@@ -34,8 +34,9 @@ class Layer:
         ):
             position = np.clip((np.arange(n_voxels) - first) / step, 0, n - 1)
             weights = np.maximum(1 - np.abs(position[:, None] - np.arange(n)), 0)
-            matrices.append(weights.astype(cells.dtype))
-        return np.einsum("...abc,xa,yb,zc->...xyz", cells, *matrices, optimize=True)
+            matrices.append(cells.new_tensor(weights))
+        x, y, z = matrices
+        return (x @ (y @ cells @ z.T).flatten(-2)).unflatten(-1, grid[1:])
 
 
 def find_layer(backbone: nn.Module, image: Tensor, layer: str | None) -> Layer:

@@ -2,26 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
 from itertools import product
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from skdtm._validation import Interval
 from skdtm.explain._base import (
     MAX_BATCH,
     Attribution,
     BaseExplainer,
+    blend,
     output,
     repeat,
     scans_per_batch,
 )
 from skdtm.explain._local import LocalEncoder
-from skdtm.nn import ConvBackbone, Network
+from skdtm.nn import ConvBackbone
+from skdtm.nn._threads import one_thread, spread
 
 if TYPE_CHECKING:
     from skdtm.models import ModelView
@@ -30,7 +33,8 @@ PAPER_GRID, PAPER_WINDOW, PAPER_STRIDE = np.array(
     [[128, 128, 28], [18, 18, 4], [10, 10, 3]]
 )
 # Boxes in a batch: few enough that their activations stay in the processor's cache.
-_BOX_VOXELS = 2**17
+_BOX_VOXELS = 2**16
+_WINDOWS_PER_ROUND = 2048
 
 Triple = int | Sequence[int] | None
 
@@ -98,43 +102,35 @@ class Occlusion(BaseExplainer):
         self.target = target
 
     def _attribute(self, view: ModelView) -> Iterator[Attribution]:
+        assert view.scans is not None
         windows = _Windows(view.scans.shape[2:], self.window, self.stride)
+        local = type(view.networks[0].backbone) is ConvBackbone
+        make_hider: Any = _LocalHider if local else _Hider
+        # A small window moves the features by less than float32 resolves.
+        heads = [deepcopy(net).double() if local else net for net in view.networks]
         for row in range(len(view.index)):
-            inputs = view.batch(np.array([row]))
-            drops = [
-                self._drops(view, net, inputs, row, windows) for net in view.networks
-            ]
-            yield Attribution(maps=np.stack([windows.average(drop) for drop in drops]))
-
-    @torch.no_grad()
-    def _drops(
-        self,
-        view: ModelView,
-        network: Network,
-        inputs: dict[str, Tensor],
-        row: int,
-        windows: _Windows,
-    ) -> np.ndarray:
-        """Return how far one member's output falls under each window."""
-        rest = dict(inputs)
-        image = rest.pop("image")
-        encode = (
-            _encode_locally if type(network.backbone) is ConvBackbone else _encode_whole
-        )
-        clean, hidden, batch_size = encode(network.backbone, image, windows, self.fill)
-        # A window that holds nothing but the fill changes nothing.
-        differs = (image[0] != self.fill).any(0).cpu().numpy()
-        active = np.flatnonzero(windows.sum(differs))
-        drops = np.zeros(len(windows.corners))
-        before = output(view, network.head(clean, **rest), row)
-        for start in range(0, len(active), batch_size):
-            chosen = active[start : start + batch_size]
-            features = hidden(windows.corners[chosen])
-            after = output(
-                view, network.head(features, **repeat(rest, len(chosen))), row
+            rest = view.batch([row])
+            image = rest.pop("image")
+            if local:
+                rest = {
+                    k: v.double() if v.is_floating_point() else v
+                    for k, v in rest.items()
+                }
+            # A window that holds nothing but the fill changes nothing.
+            active = np.flatnonzero(windows.sum((image[0] != self.fill).any(0)))
+            drops, latents = np.zeros((len(heads), len(windows.corners))), []
+            for network, top, own in zip(view.networks, heads, drops, strict=True):
+                hider = make_hider(network.backbone, image, windows, self.fill)
+                latents.append(top.head(hider.clean, **rest))
+                before = output(view, latents[-1], row)
+                for chosen in _split(active, _WINDOWS_PER_ROUND):
+                    batches = hider.features(windows.corners[chosen]).split(MAX_BATCH)
+                    after = [top.head(f, **repeat(rest, len(f))) for f in batches]
+                    own[chosen] = (before - output(view, torch.cat(after), row)).cpu()
+            yield Attribution(
+                maps=np.stack([windows.average(own) for own in drops]),
+                details={"prediction": output(view, blend(view, latents), row).item()},
             )
-            drops[chosen] = (before - after).cpu().numpy()
-        return drops
 
 
 class _Windows:
@@ -147,8 +143,8 @@ class _Windows:
         step = _triple("stride", stride, self.size * PAPER_STRIDE / PAPER_WINDOW)
         if ((step > self.size) & (self.size < self.grid)).any():
             raise ValueError(
-                f"stride {tuple(step.tolist())} exceeds window {tuple(self.size.tolist())}"
-                ", which would leave voxels unexplained."
+                f"stride {step.tolist()} exceeds window {self.size.tolist()}, "
+                "which would leave voxels unexplained."
             )
         starts = [
             np.arange(0, n - w + s, s)
@@ -157,70 +153,88 @@ class _Windows:
         self.corners = np.array(list(product(*starts[::-1])))[:, ::-1]
         # Per axis, which window holds which voxel: sums over boxes factorise.
         self.covers = [
-            _within(np.arange(n), start[:, None], w).astype(np.float32)
+            torch.from_numpy(_within(np.arange(n), start[:, None], w)).double()
             for n, start, w in zip(grid, starts, self.size, strict=True)
         ]
 
-    def sum(self, volume: np.ndarray) -> np.ndarray:
+    def sum(self, volume: Tensor) -> np.ndarray:
         """Add up a volume within each window."""
-        return np.einsum(
-            "xyz,ax,by,cz->cba", volume, *self.covers, optimize=True
-        ).ravel()
+        sums = torch.einsum("xyz,ax,by,cz->cba", volume.cpu().double(), *self.covers)
+        return sums.numpy().ravel()
 
     def average(self, values: np.ndarray) -> np.ndarray:
         """Give each voxel the mean value of the windows that hold it."""
-        shares = [cover / cover.sum(axis=0) for cover in self.covers]
-        table = values.reshape([len(share) for share in shares[::-1]])
-        return np.einsum("cba,ax,by,cz->xyz", table, *shares, optimize=True)
+        shares = [cover / cover.sum(0) for cover in self.covers]
+        table = torch.from_numpy(values).reshape([len(s) for s in shares[::-1]])
+        return torch.einsum("cba,cz,by,ax->xyz", table, *shares[::-1]).numpy()
 
-    def masks(
-        self, corners: np.ndarray, origins: np.ndarray, box: np.ndarray
-    ) -> Tensor:
-        """Mark each window within a box at its origin: (n, 1, *box)."""
+    def masks(self, corners: np.ndarray, box: np.ndarray) -> Tensor:
+        """Mark each window within a box, as an array of (n, 1, *box)."""
         x, y, z = (
             _within(np.arange(n), offset[:, None], w)
-            for n, offset, w in zip(box, (corners - origins).T, self.size, strict=True)
+            for n, offset, w in zip(box, corners.T, self.size, strict=True)
         )
         mask = x[:, :, None, None] & y[:, None, :, None] & z[:, None, None, :]
         return torch.from_numpy(mask[:, None])
 
 
-# The clean scan's features, those with given windows hidden, and a batch size.
-_Encoding = tuple[Tensor, Callable[[np.ndarray], Tensor], int]
+class _Hider:
+    """A backbone's features for one scan with windows hidden, by full passes."""
+
+    def __init__(
+        self, backbone: nn.Module, image: Tensor, windows: _Windows, fill: float
+    ) -> None:
+        self.backbone, self.image, self.windows, self.fill = (
+            backbone,
+            image,
+            windows,
+            fill,
+        )
+        self.clean = backbone(image)
+
+    def features(self, corners: np.ndarray) -> Tensor:
+        batches = _split(corners, scans_per_batch(self.image))
+        return torch.cat([self._batch(batch) for batch in batches])
+
+    def _batch(self, corners: np.ndarray) -> Tensor:
+        masks = self.windows.masks(corners, self.windows.grid).to(self.image.device)
+        return self.backbone(torch.where(masks, self.fill, self.image))
 
 
-def _encode_locally(
-    backbone: ConvBackbone, image: Tensor, windows: _Windows, fill: float
-) -> _Encoding:
-    encoder = LocalEncoder(backbone, image)
-    box = windows.size.copy()
-    if backbone.conv == "2d":
-        box[2] = windows.grid[2]
-    boxes = fill - image[0]
-    for axis, n in enumerate(box, start=1):
-        boxes = boxes.unfold(axis, n, 1)
-    boxes = boxes.movedim(0, 3)
+class _LocalHider:
+    """The same for a `ConvBackbone`, recomputing only what a window changes."""
 
-    def hidden(corners: np.ndarray) -> Tensor:
-        origins = np.minimum(corners, windows.grid - box)
-        changes = torch.stack([boxes[x, y, z] for x, y, z in origins.tolist()])
-        masks = windows.masks(corners, origins, box).to(image.device)
-        return encoder(changes * masks, origins)
+    def __init__(
+        self, backbone: ConvBackbone, image: Tensor, windows: _Windows, fill: float
+    ) -> None:
+        self.encoder, self.windows = LocalEncoder(backbone, image), windows
+        self.clean = self.encoder.features
+        self.box = windows.size.copy()
+        if backbone.conv == "2d":
+            self.box[2] = windows.grid[2]  # slices are channels
+        self.changes = fill - image[0]
+        for axis, n in enumerate(self.box, start=1):
+            self.changes = self.changes.unfold(axis, n, 1)
 
-    batch_size = np.clip(
-        _BOX_VOXELS // (box[: encoder.n_axes] + 4).prod(), 1, MAX_BATCH
-    )
-    return encoder.features, hidden, int(batch_size)
+    def features(self, corners: np.ndarray) -> Tensor:
+        size = _BOX_VOXELS // (self.box + 4).prod()
+        batches = _split(corners, int(np.clip(size, 1, MAX_BATCH)))
+        with one_thread():
+            run = spread if self.changes.is_cpu else map
+            return torch.cat(list(run(self._batch, batches)))
+
+    def _batch(self, corners: np.ndarray) -> Tensor:
+        # A window cut off at the edge lies in a whole box, moved back inside.
+        origins = np.minimum(corners, self.windows.grid - self.box)
+        changes = torch.stack(
+            [self.changes[:, x, y, z] for x, y, z in origins.tolist()]
+        )
+        masks = self.windows.masks(corners - origins, self.box).to(changes.device)
+        return self.encoder(changes * masks, origins)
 
 
-def _encode_whole(
-    backbone: torch.nn.Module, image: Tensor, windows: _Windows, fill: float
-) -> _Encoding:
-    def hidden(corners: np.ndarray) -> Tensor:
-        masks = windows.masks(corners, np.zeros_like(corners), windows.grid)
-        return backbone(torch.where(masks.to(image.device), fill, image))
-
-    return backbone(image), hidden, scans_per_batch(image)
+def _split(values: np.ndarray, size: int) -> list[np.ndarray]:
+    return [values[start : start + size] for start in range(0, len(values), size)]
 
 
 def _within(positions: np.ndarray, start: np.ndarray, length: int) -> np.ndarray:

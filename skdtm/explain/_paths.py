@@ -169,7 +169,7 @@ class _Paths:
         return values.detach(), slopes
 
     def _run(self, path: Tensor, at: Tensor) -> tuple[Tensor, list[dict[str, Tensor]]]:
-        """Run each member on its own copy of the points, to tell their gradients apart."""
+        """Run each member on its own copy of the points, for its own gradient."""
         points = {}
         for name, change in self.changes.items():
             along = at.to(change).reshape(-1, *[1] * (change.ndim - 1))

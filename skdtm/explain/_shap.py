@@ -106,7 +106,7 @@ class DeepSHAP(BaseExplainer):
         if not names:
             raise ValueError("The model reads neither scans nor columns to explain.")
         if self.background is None:
-            blank = {name: torch.zeros_like(example[name]) for name in names}
+            blank: Inputs = {name: torch.zeros_like(example[name]) for name in names}
             return lambda: iter([blank])
         background = self._view(self.background)
         # DeepExplainer runs the patient beside every reference.

@@ -24,7 +24,8 @@ def on_disk(stroke, tmp_path_factory):
     frame = make_stroke_cohort(
         60, shape=(13, 15, 9), folder=folder, lesion_effect=3, random_state=0
     ).frame
-    return clone(stroke.model).fit(frame[["dwi"]], frame["poor_outcome"]), frame
+    model = clone(stroke.model).set_params(max_epochs=30, patience=None)
+    return model.fit(frame[["dwi"]], frame["poor_outcome"]), frame
 
 
 @pytest.mark.parametrize("codes", ["RAS", "LPS", "PIL"])

@@ -83,7 +83,7 @@ def test_cells_are_placed_at_the_centres_of_their_fields(layers):
         None, None
     ]
     layer = find_layer(backbone, ramp, "1")
-    fine = layer.upsample(backbone(ramp)[0, 0].detach().numpy(), grid)
+    fine = layer.upsample(backbone(ramp)[0, 0].detach(), grid)
     inner = (slice(6, -6),) * 3
     np.testing.assert_allclose(fine[inner], ramp[0, 0][inner], rtol=1e-5)
 
