@@ -127,7 +127,7 @@ class Survival:
             columns = {"risk": np.interp(predicted, known, share)}
             if hasattr(final, "predict_survival_function"):
                 curves = [
-                    step_values(pd.Series(curve(curve.x), curve.x), self.times)
+                    step_values(curve.x, curve(curve.x), self.times)
                     for curve in final.predict_survival_function(inputs)
                 ]
         if curves is not None:

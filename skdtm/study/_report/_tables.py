@@ -1,0 +1,227 @@
+"""The report's tables. Each function gives a list, empty if there is nothing to show."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from skdtm.study._cohort import KEPT
+from skdtm.study._describe import MIN_GROUP
+from skdtm.study._outcomes import Classes
+from skdtm.study._report._blocks import Cell, Table, number, p_value, span
+from skdtm.study._report._words import NOTABLE_SMD, is_general, metric_label
+from skdtm.study._study import Study
+
+MAX_TERMS = 30
+
+
+def _crosstab(
+    data: pd.DataFrame,
+    down: list[str],
+    across: str,
+    label: Callable[[Any], Cell],
+    cell: Callable[[Any], Cell],
+) -> list[list[Cell]]:
+    """Lay a long table out in the order in which its keys first occur."""
+    rows = []
+    for _, part in data.groupby(down, sort=False, dropna=False):
+        cells = {getattr(row, across): cell(row) for row in part.itertuples()}
+        found = (cells.get(key, Cell()) for key in data[across].unique())
+        rows.append([label(next(part.itertuples())), *found])
+    return rows
+
+
+def _header(*texts: Any) -> list[Cell]:
+    return [Cell(str(text)) for text in texts]
+
+
+def _estimate(row: Any) -> Cell:
+    return Cell(number(row.value), span(row))
+
+
+def cohort(study: Study) -> list[Table]:
+    """Set those analysed beside those left out."""
+    sizes = study.excluded["reason"].value_counts().to_dict()
+    sizes[KEPT] = study.settings["n_rows"] - len(study.excluded)
+
+    def label(row: Any) -> Cell:
+        return Cell(row.column if pd.isna(row.level) else f"{row.column}: {row.level}")
+
+    def cell(row: Any) -> Cell:
+        notes = [f"{row.missing:,} missing"] * bool(row.missing and row.n)
+        if row.group != KEPT and np.isfinite(row.smd):
+            notes.append(f"SMD {row.smd:+z.2f}".replace("-", "−"))
+        if row.n < MIN_GROUP:
+            text = "too few" if row.n else "–"
+        elif pd.isna(row.level):
+            text = f"{row.median:.4g} ({row.q1:.4g} to {row.q3:.4g})"
+        else:
+            text = f"{row.count:,.0f} ({row.count / row.n:.0%})"
+        return Cell(text, " · ".join(notes), abs(row.smd) >= NOTABLE_SMD)
+
+    data = study.cohort
+    caption = "Median (quartiles), or count (share of those with a value)."
+    if len(study.excluded):
+        caption += (
+            " SMD is the standardised mean difference from those analysed, in bold from "
+            f"{NOTABLE_SMD}."
+        )
+    groups = [Cell(g.capitalize(), f"n = {sizes[g]:,}") for g in data["group"].unique()]
+    rows = _crosstab(data, ["column", "level"], "group", label, cell)
+    return [Table("cohort", "Patients", caption, data, [Cell(""), *groups], rows)]
+
+
+def metrics(study: Study) -> list[Table]:
+    """Give the general metrics, and fold away those of single classes."""
+    general = study.metrics["metric"].map(is_general)
+    tables = []
+    for name, title, chosen in [
+        ("metrics", "Performance on held-out patients", general),
+        ("class_metrics", "Precision, recall and F1 by class", ~general),
+    ]:
+        if len(data := study.metrics[chosen]):
+            rows = _crosstab(
+                data,
+                ["metric"],
+                "model",
+                lambda r: metric_label(study, r.metric),
+                _estimate,
+            )
+            caption = "Each value stands beside its 95% interval."
+            if name == "metrics":
+                caption += " The null model predicts the same for everyone in a fold."
+            header = _header("", *data["model"].unique())
+            tables.append(
+                Table(name, title, caption, data, header, rows, name != "metrics")
+            )
+    return tables
+
+
+def comparisons(study: Study) -> list[Table]:
+    """Hold each model against its baseline."""
+    data = study.compare()
+    rows = [
+        [
+            Cell(metric_label(study, row.metric).text),
+            Cell(f"{row.model} − {row.against}"),
+            Cell(number(row.difference, "+"), span(row, "+"), row.p_adjusted < 0.05),
+            Cell(p_value(row.p), row.test),
+            Cell(p_value(row.p_adjusted)),
+        ]
+        for row in data.itertuples()
+    ]
+    caption = (
+        "Paired differences with 95% intervals, conditional on the fitted models. Holm's "
+        "correction covers this table; differences that survive it are in bold."
+    )
+    header = _header("", "Models", "Difference", "p", "Corrected p")
+    return [Table("comparisons", "Against the baseline", caption, data, header, rows)]
+
+
+def ratios(study: Study) -> list[Table]:
+    """Set the ratios with and without imaging side by side."""
+    data = study.odds_ratios
+    if data.empty:
+        return []
+
+    def cell(row: Any) -> Cell:
+        if np.isnan(row.ratio):
+            return Cell(number(row.coef), f"SE {number(row.se)}")
+        return Cell(number(row.ratio), span(row) or "undetermined")
+
+    models = data.drop_duplicates("model")
+    header = [
+        Cell(row.model, f"{row.kind}, {'with' if row.imaging else 'without'} imaging")
+        for row in models.itertuples()
+    ]
+    rows = _crosstab(data, ["term"], "model", lambda row: Cell(row.term), cell)
+    caption = " ".join(models["meaning"].unique())
+    caption += " Ratios describe associations, not causes."
+    title = "Per unit of each column, with 95% intervals"
+    return [
+        Table(
+            "ratios",
+            title,
+            caption,
+            data,
+            [Cell(""), *header],
+            rows,
+            len(rows) > MAX_TERMS,
+        )
+    ]
+
+
+def proportional_odds(study: Study) -> list[Table]:
+    """Show whether one odds ratio serves for every cut of the scale."""
+    data = study.proportional_odds
+    if data.empty:
+        return []
+    cuts = [column for column in data if column.startswith("ratio[")]
+    rows = [
+        [
+            Cell(row["term"]),
+            *(Cell(number(row[cut])) for cut in cuts),
+            Cell(
+                p_value(row["p"]),
+                f"χ² {row['chi2']:.1f}, {row['df']} df",
+                row["p"] < 0.05,
+            ),
+        ]
+        for _, row in data.iterrows()
+    ]
+    finding = (
+        "The ratios differ between cuts by more than chance, so read each single odds "
+        "ratio as an average over the scale."
+        if data["p"].iloc[-1] < 0.05
+        else "Taken together, they do not differ between cuts by more than chance."
+    )
+    caption = (
+        "Odds ratios from a separate logistic regression of the table at each cut with "
+        f"enough patients on both sides, and Brant's test that they agree. {finding}"
+    )
+    header = _header("", *(cut[len("ratio[") : -1] for cut in cuts), "p")
+    title = "Are the odds proportional?"
+    return [Table("proportional_odds", title, caption, data, header, rows)]
+
+
+def subgroups(study: Study) -> list[Table]:
+    """Give the leading metrics within subgroups."""
+    data = study.subgroups
+    if data.empty:
+        return []
+
+    def label(row: Any) -> Cell:
+        metric = metric_label(study, row.metric).text
+        return Cell(f"{row.column}: {row.level} (n = {row.n:,})", metric)
+
+    rows = _crosstab(data, ["column", "level", "metric"], "model", label, _estimate)
+    caption = (
+        "The same held-out predictions, scored within each subgroup. These results are "
+        "exploratory, and NLL depends on a subgroup's mix of outcomes."
+    )
+    header = _header("", *data["model"].unique())
+    return [Table("subgroups", "By subgroup", caption, data, header, rows)]
+
+
+def referral(study: Study, names: Sequence[str]) -> list[Table]:
+    """Show the accuracy that is left after referring uncertain cases."""
+    if not isinstance(study.outcome, Classes):
+        return []
+    data = study.referral()
+    data = data[data["model"].isin(names)]
+    data = data.assign(share=data["referred"].map("{:.0%}".format))
+    rows = _crosstab(
+        data.sort_values("referred", kind="stable"),
+        ["share"],
+        "model",
+        lambda row: Cell(f"{row.share} referred"),
+        lambda row: Cell(number(row.accuracy), span(row)),
+    )
+    caption = (
+        "Accuracy among the remaining patients if the least certain predictions were "
+        "passed to a clinician."
+    )
+    header = _header("", *data["model"].unique())
+    title = "Referring uncertain cases"
+    return [Table("referral", title, caption, data.drop(columns="share"), header, rows)]

@@ -1,0 +1,183 @@
+"""The report's findings in plain words."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from skdtm.exceptions import listing
+from skdtm.study._cohort import NO_OUTCOME, NO_SCAN
+from skdtm.study._outcomes import Classes, Survival
+from skdtm.study._report._blocks import Cell, number, p_value, span
+from skdtm.study._scoring import holm
+from skdtm.study._study import Study
+
+NOTABLE_SMD = 0.25
+
+_LOWER, _HIGHER = "lower is better", "higher is better"
+_METRICS = {
+    "nll": ("Negative log-likelihood (NLL)", _LOWER),
+    "auc": ("AUC", "0.5 is chance, 1 is perfect"),
+    "auc_at_cut": ("AUC {cut}", "0.5 is chance, 1 is perfect"),
+    "brier": ("Brier score", _LOWER),
+    "brier_at_cut": ("Brier score {cut}", _LOWER),
+    "integrated_brier": ("Integrated Brier score", _LOWER),
+    "rps": ("Ranked probability score", _LOWER),
+    "ece": ("Expected calibration error", "0 is ideal"),
+    "calibration_slope": ("Calibration slope", "1 is ideal; less is overconfident"),
+    "calibration_intercept": ("Calibration intercept", "0 is ideal"),
+    "weighted_kappa": ("Weighted kappa", "quadratic; 0 is chance"),
+    "accuracy": ("Accuracy", ""),
+    "sensitivity": ("Sensitivity", ""),
+    "specificity": ("Specificity", ""),
+    "ppv": ("Positive predictive value", ""),
+    "npv": ("Negative predictive value", ""),
+    "c_index": ("Harrell's C", "0.5 is chance, 1 is perfect"),
+    "uno_c_index": ("Uno's C", "weighted for censoring"),
+    "brats_accuracy": ("BraTS accuracy", "if time is in days; events only"),
+    "mse": ("Mean squared error", _LOWER),
+    "r2": ("R²", _HIGHER),
+    "mae": ("Mean absolute error", _LOWER),
+    "median_se": ("Median squared error", _LOWER),
+    "std_se": ("SD of the squared error", ""),
+    "spearman": ("Spearman's correlation", _HIGHER),
+}
+_HEADLINES = {
+    (True, "better"): "Yes. Predictions are better with the scans.",
+    (True, "worse"): "No. Predictions are worse with the scans.",
+    (True, "unclear"): "Not shown. The difference could be chance.",
+    (False, "better"): "Yes. It predicts better than its baseline.",
+    (False, "worse"): "No. It predicts worse than its baseline.",
+    (False, "unclear"): "Not shown. The difference could be chance.",
+}
+
+
+def is_general(metric: str) -> bool:
+    """Tell a metric of the whole outcome from those of single classes."""
+    return metric in _METRICS
+
+
+def metric_label(study: Study, metric: str) -> Cell:
+    """Name a metric, with a hint on how to read it."""
+    outcome = study.outcome
+    if metric not in _METRICS:
+        of_class = "[" in metric
+        kind, _, which = metric.partition("[" if of_class else "_")
+        which = f"class {which[:-1]}" if of_class else f"{which} average"
+        return Cell(f"{_METRICS.get(kind, [kind.capitalize()])[0]}, {which}")
+    name, hint = _METRICS[metric]
+    if isinstance(outcome, Survival):
+        name = name.format(cut=f"at time {outcome.cut:g}")
+        if metric in ("mse", "mae", "median_se", "std_se", "spearman"):
+            hint = "patients with an event only"
+    elif isinstance(outcome, Classes) and outcome.kind != "binary":
+        name = name.format(cut=f"for {outcome.event}")
+        name += ", mean over classes" * (metric == "auc")
+        if metric == "ece" or metric.startswith("calibration"):
+            judged = outcome.event if outcome.cut is not None else "the top class"
+            hint += f"; for {judged}"
+    return Cell(name, hint)
+
+
+@dataclass
+class Answer:
+    """Whether one model beats its baseline.
+
+    `gain` is the difference and its interval as shares of the plot's half width,
+    with improvement to the right.
+    """
+
+    model: str
+    tone: str
+    headline: str
+    sentences: list[str]
+    gain: np.ndarray
+
+
+def answers(study: Study) -> tuple[str, list[Answer]]:
+    """Ask the study's question, and answer it for each model that it concerns."""
+    own = [name for name, model in study.models.items() if model["role"] == "model"]
+    imaging = [name for name in own if study.models[name]["scans"]]
+    tests = pd.concat([_leading_test(study, name) for name in imaging or own])
+    tests = tests.reset_index(drop=True)
+    tests["p_adjusted"] = holm(tests["p"])
+    found = [_answer(study, t, bool(imaging), len(tests)) for t in tests.itertuples()]
+    if not imaging:
+        return "Does the model beat its baseline?", found
+    if all(
+        study.models[study.models[n]["baseline"]]["role"] == "null" for n in imaging
+    ):
+        return "Do the scans predict the outcome?", found
+    return "Does imaging add anything to the table?", found
+
+
+def _leading_test(study: Study, name: str) -> pd.DataFrame:
+    table = study.compare(name)
+    return table[table["metric"].isin(["nll", "c_index", "mse"])][:1]
+
+
+def _answer(study: Study, test: Any, imaging: bool, n_tests: int) -> Answer:
+    direction = 1 if test.metric == "c_index" else -1
+    gain = direction * np.array([test.difference, test.ci_low, test.ci_high])
+    tone = "better" if gain[0] > 0 else "worse"
+    tone = tone if test.p_adjusted < 0.05 else "unclear"
+
+    if study.models[test.against]["role"] == "null":
+        against = "a model that knows nothing about the patient"
+    elif study.models[test.model]["same_model"]:
+        against = "the same model without scans"
+    else:
+        against = f"a plain regression on the table (“{test.against}”)"
+    p = f"p {'' if test.p_adjusted < 0.001 else '= '}{p_value(test.p_adjusted)}"
+    p += f", corrected for {n_tests} models" * (n_tests > 1)
+    sentences = [
+        f"{_pair(study, test, test.metric)} for {against}: a difference of "
+        f"{number(test.difference, '+')} (95% interval {span(test, '+')}; {p})."
+    ]
+    if test.metric == "nll" and np.abs(gain).max() < 2:
+        value, high, low = (f"{x:+z.0%}".replace("-", "−") for x in np.expm1(gain))
+        sentences.append(
+            "In other words, the probability given to what really happened changed by "
+            f"{value} ({low} to {high}) for a typical patient."
+        )
+    ranking = study.compare(test.model).set_index("metric", drop=False)
+    for metric in ("auc_at_cut", "auc", "c_index"):
+        if metric in ranking.index and metric != test.metric:
+            row = ranking.loc[metric]
+            sentences.append(
+                f"{_pair(study, test, metric)}, a difference of "
+                f"{number(row['difference'], '+')} ({span(row, '+') or 'no interval'})."
+            )
+            break
+    gain = np.nan_to_num(gain / max(np.abs(gain).max(), 1e-12))
+    return Answer(test.model, tone, _HEADLINES[imaging, tone], sentences, gain)
+
+
+def _pair(study: Study, test: Any, metric: str) -> str:
+    a, b = (number(study.draws[m][metric][0]) for m in (test.model, test.against))
+    return f"{metric_label(study, metric).text} was {a}, against {b}"
+
+
+def attrition(study: Study) -> list[str]:
+    """Say who was left out, and how they differ from those analysed."""
+    sentences = []
+    counts = study.excluded["reason"].value_counts()
+    for reason, words in [
+        (NO_OUTCOME, "had no outcome"),
+        (NO_SCAN, "had an outcome but lacked a scan that a model needs"),
+    ]:
+        if reason not in counts:
+            continue
+        sentence = f"{counts[reason]:,} {words}."
+        rows = study.cohort[
+            (study.cohort["group"] == reason) & (study.cohort["n"] >= 10)
+        ]
+        differing = rows.loc[rows["smd"].abs() >= NOTABLE_SMD, "column"].unique()
+        if len(differing):
+            sentence += (
+                f" They differ from those analysed in {listing(differing, 6)}, so the "
+                "results may not carry over to patients like them."
+            )
+        sentences.append(sentence)
+    return sentences

@@ -1,0 +1,206 @@
+import errno
+import signal
+import subprocess
+import sys
+from functools import partial
+
+import joblib
+import nibabel as nib
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from scipy.stats import loguniform
+from sklearn.base import clone
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import KFold, RandomizedSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+
+import skdtm
+from skdtm import DTMClassifier
+from skdtm.exceptions import DataWarning
+from skdtm.study import Study, _fit
+from skdtm.study._fingerprint import fingerprint
+
+evaluate = partial(skdtm.evaluate, cv=3, n_resamples=20)
+
+# The study dies as its fifth fit begins, with no chance to clean up.
+KILLED_STUDY = """
+import itertools, os, signal, sys
+import joblib, skdtm
+from skdtm.study._fit import Job
+
+run, count = Job.run, itertools.count()
+
+def run_or_die(job):
+    if next(count) == 4:
+        os.kill(os.getpid(), signal.SIGKILL)
+    return run(job)
+
+Job.run = run_or_die
+skdtm.evaluate(*joblib.load(sys.argv[1]), cv=3, out=sys.argv[2])
+"""
+
+
+@pytest.fixture(scope="module")
+def inputs(stroke, quick):
+    """Unseeded, augmented and an ensemble: all that could differ between runs."""
+    model = DTMClassifier(image="dwi", n_members=2, **{**quick, "augment": True})
+    return {"dtm": model}, stroke[["dwi", "age", "sex"]], stroke["poor_outcome"]
+
+
+@pytest.fixture(scope="module")
+def serial(inputs):
+    return evaluate(*inputs)
+
+
+@pytest.fixture
+def fitted(monkeypatch):
+    """The labels of the jobs that have run in this process."""
+    labels, run = [], _fit.Job.run
+    monkeypatch.setattr(_fit.Job, "run", lambda j: labels.append(j.label) or run(j))
+    return labels
+
+
+def assert_same(study, serial):
+    for name in ("predictions", "metrics", "odds_ratios", "history"):
+        pd.testing.assert_frame_equal(
+            getattr(study, name), getattr(serial, name), check_exact=True
+        )
+    np.testing.assert_allclose(
+        study.maps["dtm"]["maps"], serial.maps["dtm"]["maps"], atol=1e-7
+    )
+
+
+@pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="needs SIGKILL")
+def test_a_killed_study_resumes_where_it_stopped(inputs, serial, fitted, tmp_path):
+    joblib.dump(inputs, tmp_path / "inputs")
+    out = tmp_path / "study"
+    command = [sys.executable, "-c", KILLED_STUDY, tmp_path / "inputs", out]
+    assert subprocess.run(command, check=False).returncode == -signal.SIGKILL
+    assert not (out / "metrics.csv").exists()
+
+    assert_same(evaluate(*inputs, out=out), serial)
+    assert len(fitted) == 9 - 4
+    assert_same(Study.load(out), serial)
+
+
+def test_worker_processes_give_the_serial_result(inputs, serial, fitted):
+    assert_same(evaluate(*inputs, n_jobs=2), serial)
+    assert not fitted
+
+
+def test_a_dask_cluster_gives_the_serial_result(inputs, serial, fitted, tmp_path):
+    distributed = pytest.importorskip("distributed")
+    cluster = distributed.LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        local_directory=str(tmp_path),
+    )
+    with cluster, distributed.Client(cluster), joblib.parallel_config(backend="dask"):
+        study = evaluate(*inputs, out=tmp_path / "study")
+    assert_same(study, serial)
+    assert not fitted
+
+
+def test_only_what_changed_is_fitted_again(table, fitted, tmp_path):
+    X, y = table[["age"]], table["poor"]
+    run = partial(evaluate, cv=KFold(3, shuffle=True), out=tmp_path)
+
+    def refitted(model, X, y, **options):
+        fitted.clear()
+        study = run({"m": model}, X, y, **options)
+        names = {label.split("'")[1] for label in fitted}
+        fresh = run({"m": model}, X, y, **options, out=None)
+        pd.testing.assert_frame_equal(study.predictions, fresh.predictions)
+        return names
+
+    model, everything = LogisticRegression(), {"m", "table only", "null"}
+    assert refitted(model, X, y) == everything
+    assert refitted(LogisticRegression(verbose=False), X, y) == set()
+    with pytest.warns(DataWarning, match="other data, settings or versions"):
+        assert refitted(LogisticRegression(C=0.01), X, y) == {"m"}
+        assert refitted(model, X.mask(X > 90, 90), y) == {"m", "table only"}
+        assert refitted(model, X, y.mask(y.index == "p000", 1 - y)) == everything
+        assert refitted(model, X, y, random_state=1) == everything
+
+
+def test_a_scan_changed_in_place_is_noticed(stroke, dtm, fitted, tmp_path):
+    X, y = stroke[["dwi"]].copy(), stroke["poor_outcome"]
+    image, path = nib.load(X.iloc[0, 0]), tmp_path / "scan.nii"
+    X.iloc[0, 0] = str(path)
+    voxels, wider = image.get_fdata(), image.affine @ np.diag([1.1, 1, 1, 1])
+    run = partial(evaluate, dtm, X, y, cv=2, explainer=None, out=tmp_path / "study")
+    nib.Nifti1Image(voxels, image.affine).to_filename(path)
+    run()
+    for changed in [(voxels, wider), (voxels**2, wider)]:
+        nib.Nifti1Image(*changed).to_filename(path)
+        fitted.clear()
+        with pytest.warns(DataWarning, match="other data"):
+            run()
+        assert len(fitted) == 2
+
+
+def test_a_damaged_fold_is_fitted_again(table, fitted, tmp_path):
+    X, y = table[["age"]], table["poor"]
+    run = partial(evaluate, LogisticRegression(), X, y, out=tmp_path)
+    first = run()
+    path = next((tmp_path / "folds").glob("*.npz"))
+    path.write_bytes(path.read_bytes()[:200])
+    fitted.clear()
+    pd.testing.assert_frame_equal(run().predictions, first.predictions)
+    assert len(fitted) == 1
+
+
+def test_fingerprints_follow_content(tmp_path):
+    def model(power):
+        step = FunctionTransformer(lambda x: x**power)
+        search = RandomizedSearchCV(LogisticRegression(), {"C": loguniform(1, 10)})
+        return make_pipeline(step, search)
+
+    assert (
+        fingerprint(model(2)) == fingerprint(clone(model(2))) != fingerprint(model(3))
+    )
+    assert fingerprint(lambda x: x + 1) != fingerprint(lambda x: x + 2)
+
+    dtm = DTMClassifier(backbone=torch.nn.Conv3d(1, 2, 3))
+    before = fingerprint(dtm)
+    assert fingerprint(clone(dtm)) == before
+    torch.nn.init.zeros_(dtm.backbone.bias)
+    assert fingerprint(dtm) != before
+
+    graph = tmp_path / "graph.tsv"
+    graph.write_text("a\tb")
+    before = fingerprint(graph)
+    graph.write_text("a\tc")
+    assert fingerprint(graph) != before
+
+
+def test_an_unwritable_folder_fails_before_training(table, fitted, tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(OSError, match=r"Cannot write .*file"):
+        evaluate(DTMClassifier(), table[["age"]], table["poor"], out=tmp_path / "file")
+    assert not fitted
+
+
+def test_a_full_disk_damages_no_earlier_output(table, tmp_path, monkeypatch):
+    def files():
+        return {p: p.read_bytes() for p in tmp_path.rglob("*") if p.is_file()}
+
+    def fill_up(file, **arrays):
+        file.write(b"PK")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    run = partial(
+        evaluate, DTMClassifier(), table[["age"]], table["poor"], out=tmp_path
+    )
+    run()
+    before = files()
+    monkeypatch.setattr(np, "savez", fill_up)
+    with pytest.raises(OSError, match=r"study\.npz: No space left"):
+        run(n_resamples=30)
+    assert files() == before
