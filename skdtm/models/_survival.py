@@ -99,7 +99,7 @@ class SurvivalCNNRegressor(RegressorMixin, TransformationModel):
         Size of the ensemble, which is averaged on the scale of h.
     max_epochs : int, default=100
         Most passes over the training rows.
-    batch_size : int, default=8
+    batch_size : int, default=16
         Most rows in one training step. A batch needs no event.
     learning_rate : float, default=0.001
         Step size of AdamW.
@@ -174,7 +174,7 @@ class SurvivalCNNRegressor(RegressorMixin, TransformationModel):
         backbone: nn.Module | Sequence[int] | None = None,
         n_members: int = 1,
         max_epochs: int = 100,
-        batch_size: int = 8,
+        batch_size: int = 16,
         learning_rate: float = 1e-3,
         patience: int | None = 8,
         validation_fraction: float = 0.2,

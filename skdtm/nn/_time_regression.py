@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from skdtm.nn._network import Network
+from skdtm.nn._standardise import Standardise
 from skdtm.nn._transformation import dense_head
 
 __all__ = ["TimeRegressionNetwork"]
@@ -31,6 +32,8 @@ class TimeRegressionNetwork(Network):
         self, n_terms: int, backbone: nn.Module | None = None, n_features: int = 0
     ) -> None:
         super().__init__(backbone)
+        if backbone is not None:
+            self.standardise = Standardise(n_features)
         self.dense = dense_head(n_features + n_terms, 1, width=128, dropout=0.3)
         self.intercept = nn.Parameter(torch.zeros(1))
 
@@ -41,8 +44,9 @@ class TimeRegressionNetwork(Network):
 
     def head(self, features: Tensor | None, table: Tensor) -> Tensor:
         """Return the latent, of shape (n_patients, 1)."""
-        joined = table if features is None else torch.cat([features, table], dim=1)
-        return self.dense(joined) + self.intercept
+        if features is not None:
+            table = torch.cat([self.standardise(features), table], dim=1)
+        return self.dense(table) + self.intercept
 
     def loss(self, latent: Tensor, targets: Mapping[str, Tensor]) -> Tensor:
         """Return each patient's squared error on the target ``"fraction"``."""
