@@ -139,14 +139,14 @@ def _find_scans(
             else "Check the pattern, which starts from the table's folder."
         )
         raise ScanError(f"No patient has a {name!r} scan: there is no {tried}. {hint}")
-    without = cohort.index[[path is None for path in paths]]
+    without = cohort.index[[path is None for path in paths]].tolist()
     gaps = [
         f"{label}: {len(items)} ({listing(items, 5)})."
         for label, items in [
             (f"Rows without a {name!r} scan", without),
             (f"{name!r} scans without a row", spare),
         ]
-        if len(items)
+        if items
     ]
     if gaps:
         warnings.warn(" ".join(gaps), DataWarning, stacklevel=3)

@@ -1,8 +1,9 @@
 """Find the header and the data among the rows of a file."""
 
+import fnmatch
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
@@ -47,12 +48,25 @@ class Grid:
             f"there is no column {name!r}. {hint}The columns are {listing(self.names)}."
         )
 
+    def expand(self, name: str) -> list[str]:
+        """List the columns that a name with stars stands for."""
+        literal = name.casefold() in self._positions
+        return [name] if literal else matching(name, self.names) or [name]
+
     @cached_property
     def _positions(self) -> dict[str, list[int]]:
         positions: dict[str, list[int]] = {}
         for j, name in enumerate(self.names):
             positions.setdefault(name.casefold(), []).append(j)
         return positions
+
+
+def matching(pattern: str, names: Iterable[str]) -> list[str]:
+    """List the names that fit a pattern in which a star stands for any text."""
+    if "*" not in pattern:
+        return [pattern]
+    # Brackets and question marks occur in column names, so they are no wildcards.
+    return fnmatch.filter(filter(None, names), re.sub(r"[\[?]", r"[\g<0>]", pattern))
 
 
 def read_grid(source: Rows, expected: Collection[str]) -> Grid:

@@ -38,8 +38,9 @@ def read_table(
     path : path-like
         A delimited file, which may be packed as zip, gz, bz2 or xz, or a workbook.
     columns : sequence of str, optional
-        The columns to read, besides those in `text`; by default all. Here and
-        below, names match in any letter case, and come back as you spell them.
+        The columns to read, besides those in `text`; by default all. A star stands
+        for any text, as in ``*_rnaseq``. Here and below, whole names match in any
+        letter case, and come back as you spell them.
     text : sequence of str, default=()
         Columns to keep as they are written, such as IDs.
     missing : mapping of str to collection, optional
@@ -76,6 +77,8 @@ def read_table(
     try:
         rows = Rows(Path(path).expanduser(), sheet, separator, decimal, encoding, named)
         grid = read_grid(rows, named)
+        if columns is not None:
+            named = [*text, *(c for n in columns for c in grid.expand(n)), *missing]
         chosen = {name: grid.find(name) for name in named}
         if columns is None:
             asked = {j: name for name, j in chosen.items()}

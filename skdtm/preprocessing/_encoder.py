@@ -67,7 +67,7 @@ class TableEncoder:
         self.inputs_: list[str] = frame.columns.tolist()
         self.empty_: list[str] = []
         self.categories_: dict[str, list[str]] = {}
-        for j in np.flatnonzero(~_is_numeric(frame)):
+        for j in np.flatnonzero(~_is_numeric(frame)).tolist():
             if levels := Column(frame.iloc[:, j]).learn_levels(weights):
                 self.categories_[self.inputs_[j]] = levels
         self._name_terms()
@@ -124,7 +124,7 @@ class TableEncoder:
         values = np.full(frame.shape[::-1], np.nan)
         block = frame if plain.all() else frame.loc[:, plain]
         values[plain] = block.to_numpy(dtype=float).T
-        for j in np.flatnonzero(used & ~plain):
+        for j in np.flatnonzero(used & ~plain).tolist():
             column = Column(frame.iloc[:, j])
             levels = self.categories_.get(self.inputs_[j])
             values[j] = column.as_codes(levels) if levels else column.as_numbers()

@@ -1,0 +1,5 @@
+"""The `skdtm` command."""
+
+from skdtm.cli._commands import main
+
+__all__ = ["main"]

@@ -1,0 +1,150 @@
+"""The commands. Each imports its work when it runs, so that help comes at once."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import click
+
+from skdtm import __version__
+from skdtm.cli._options import (
+    FILE,
+    FOLDER,
+    NEW_FILE,
+    literal,
+    names,
+    with_files,
+    with_model,
+)
+from skdtm.cli._program import Program
+
+_JOBS = click.option(
+    "--jobs", "n_jobs", type=int, help="Folds to fit at once; -1 for one on each core."
+)
+
+
+@click.group(
+    cls=Program,
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
+)
+@click.version_option(__version__, prog_name="skdtm")
+def main() -> None:
+    """Interpretable prediction from brain scans, clinical tables and genes.
+
+    To see what it does, run: skdtm demo --out demo
+    """
+
+
+@main.command()
+@with_files
+@with_model
+def check(**given: Any) -> None:
+    """Describe a cohort and list its faults, before any training."""
+    from skdtm._workflows._check import run_check
+
+    _show(run_check(**given))
+
+
+@main.command()
+@with_files
+@with_model
+@click.option("--cv", type=click.IntRange(2), default=10, help="Number of folds.")
+@click.option(
+    "--cv-repeats",
+    "n_repeats",
+    type=click.IntRange(1),
+    default=1,
+    help="Times to repeat the cross-validation.",
+)
+@click.option("--test", type=FILE, help="An outside cohort, laid out like TABLE.")
+@click.option(
+    "--cut",
+    type=literal,
+    metavar="CLASS_OR_TIME",
+    help="Where the report's curves split an ordinal or survival outcome.",
+)
+@names("--subgroups", help="Features within whose levels to report results.")
+@click.option(
+    "--show-scans",
+    "n_scans",
+    type=click.IntRange(0),
+    default=0,
+    help="Number of patients whose scans and maps go into the report.",
+)
+@_JOBS
+@click.option("--out", type=FOLDER, required=True, help="Folder for the results.")
+def evaluate(subgroups: list[str], **given: Any) -> None:
+    """Cross-validate models beside their baselines, and write a report.
+
+    Run the same command again to resume a study that was stopped.
+    """
+    from skdtm._workflows._train import run_evaluate
+
+    _show(run_evaluate(subgroups=subgroups or None, **given))
+
+
+@main.command()
+@with_files
+@with_model
+@click.option("--out", type=NEW_FILE, required=True, help="The model file to write.")
+def fit(**given: Any) -> None:
+    """Fit a model on all usable patients, and save it."""
+    from skdtm._workflows._train import run_fit
+
+    _show(run_fit(**given))
+
+
+@main.command()
+@click.argument("model_file", metavar="MODEL", type=FILE)
+@with_files
+@names("--times", help="Times at which to give the probability of survival.")
+@click.option("--out", type=NEW_FILE, required=True, help="The CSV file to write.")
+def predict(times: list[str], **given: Any) -> None:
+    """Predict for each row of a table, with a saved model."""
+    from skdtm._workflows._apply import run_predict
+
+    _show(run_predict(times=[click.FLOAT(time) for time in times], **given))
+
+
+@main.command()
+@click.argument("model_file", metavar="MODEL", type=FILE)
+@with_files
+@click.option(
+    "--method",
+    type=click.Choice(["gradcam", "occlusion", "shap", "attention", "genes"]),
+    help="By default gradcam with scans, else shap.",
+)
+@click.option(
+    "--class",
+    "target",
+    metavar="CLASS_OR_CUT",
+    help="What to explain, such as 1 or '>2'. By default each patient's prediction.",
+)
+@names("--patients", help="The IDs to explain. By default all.")
+@click.option("--out", type=FOLDER, required=True, help="Folder for the results.")
+def explain(**given: Any) -> None:
+    """Write maps and feature values that explain predictions."""
+    from skdtm._workflows._apply import run_explain
+
+    _show(run_explain(**given))
+
+
+@main.command()
+@click.option(
+    "--patients",
+    "n_patients",
+    type=click.IntRange(30),
+    default=400,
+    help="Size of the cohort.",
+)
+@_JOBS
+@click.option("--out", type=FOLDER, required=True, help="Folder for the results.")
+def demo(**given: Any) -> None:
+    """Run a whole study on synthetic brains, with no download."""
+    from skdtm._workflows._demo import run_demo
+
+    _show(run_demo(**given))
+
+
+def _show(lines: Iterable[str]) -> None:
+    for line in lines:
+        click.echo(line)

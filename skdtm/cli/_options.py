@@ -1,0 +1,164 @@
+"""Options that several commands share, and the objects that they stand for."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+import click
+
+Command = Callable[..., Any]
+
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+NEW_FILE = click.Path(dir_okay=False, path_type=Path)
+FOLDER = click.Path(file_okay=False, path_type=Path)
+
+_WORDS = {"true": True, "false": False, "none": None}
+
+
+def names(*declarations: str, **settings: Any) -> Command:
+    """Declare an option that lists names, by commas or by being repeated."""
+
+    def join(_: click.Context, __: click.Parameter, given: list[str]) -> list[str]:
+        return [name for text in given for name in _split(text)]
+
+    settings.setdefault("metavar", "A,B,...")
+    return click.option(*declarations, multiple=True, callback=join, **settings)
+
+
+def pairs(*declarations: str, convert: Command, **settings: Any) -> Command:
+    """Declare a repeatable NAME=VALUE option, which gives a dict."""
+
+    def gather(_: click.Context, option: click.Parameter, given: list[str]) -> Any:
+        found = {}
+        for text in given:
+            name, _sign, rest = (part.strip() for part in text.partition("="))
+            if not (name and rest):
+                raise click.BadParameter(f"{text!r} is not {option.metavar}.")
+            if name in found:
+                raise click.BadParameter(f"{name!r} is given twice.")
+            found[name] = convert(rest)
+        return found
+
+    return click.option(*declarations, multiple=True, callback=gather, **settings)
+
+
+def literal(text: str) -> Any:
+    """Read a number, true, false, none, a word, or several of these as a tuple."""
+    if "," in text:
+        return tuple(map(literal, _split(text.strip("()[]"))))
+    for number in (int, float):
+        with suppress(ValueError):
+            return number(text)
+    return _WORDS.get(text.lower(), text)
+
+
+def _split(text: str) -> list[str]:
+    return [part.strip() for part in text.split(",") if part.strip()]
+
+
+def _declare(command: Command, *options: Command) -> Command:
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def _take(given: dict[str, Any], keys: str) -> dict[str, Any]:
+    return {key: given.pop(key) for key in keys.split()}
+
+
+def with_files(command: Command) -> Command:
+    """Pass the table and its scans as `files`."""
+
+    @wraps(command)
+    def bundled(**given: Any) -> Any:
+        from skdtm._workflows._inputs import Files
+
+        options = _take(given, "missing sheet separator decimal encoding")
+        files = Files(**_take(given, "table id images mask repeated"), options=options)
+        return command(files=files, **given)
+
+    return _declare(
+        bundled,
+        click.argument("table", type=FILE),
+        click.option(
+            "--id", default="participant_id", metavar="COLUMN", help="Column of IDs."
+        ),
+        pairs(
+            "--image",
+            "images",
+            convert=str,
+            metavar="NAME=PATTERN",
+            help="Scans, such as 'dwi={participant_id}/dwi.nii.gz', from the table's "
+            "folder. Repeat it for more channels.",
+        ),
+        click.option("--mask", metavar="PATTERN", help="Brain masks for the scans."),
+        click.option("--repeated", is_flag=True, help="An ID may have several rows."),
+        pairs(
+            "--missing",
+            convert=_split,
+            metavar="COLUMN=A,B,...",
+            help="A column's own codes for a missing value.",
+        ),
+        click.option("--sheet", help="Sheet of a workbook."),
+        click.option("--separator", help="Separator, if it is not detected."),
+        click.option("--decimal", type=click.Choice([".", ","]), help="Decimal mark."),
+        click.option("--encoding", help="Unless UTF-8, UTF-16 or Windows-1252."),
+    )
+
+
+def with_model(command: Command) -> Command:
+    """Pass the columns' parts as `roles`, and the estimators as `choice`."""
+
+    @wraps(command)
+    def bundled(**given: Any) -> Any:
+        from skdtm._workflows._inputs import Roles
+        from skdtm._workflows._models import ModelChoice
+
+        roles = _take(given, "target features genes categorical classes event group")
+        choice = _take(given, "names settings gene_graph seed")
+        return command(roles=Roles(**roles), choice=ModelChoice(**choice), **given)
+
+    return _declare(
+        bundled,
+        click.option(
+            "--target",
+            required=True,
+            metavar="COLUMN",
+            help="The outcome, a cut of it such as 'mrs>2', or the survival time.",
+        ),
+        click.option(
+            "--event",
+            metavar="COLUMN[=VALUE]",
+            help="For survival: the column in which 1, or VALUE, marks the event.",
+        ),
+        names("--classes", help="The outcome's labels, from lowest to highest."),
+        names("--features", help="The clinical columns to predict from."),
+        names("--categorical", help="Features whose numbers are codes."),
+        names("--genes", help="Gene columns, or patterns such as '*_rnaseq'."),
+        click.option("--gene-graph", type=FILE, help="Edge list or GMT file."),
+        click.option(
+            "--group", metavar="COLUMN", help="Rows alike here are never split apart."
+        ),
+        click.option(
+            "--model",
+            "names",
+            multiple=True,
+            type=click.Choice(["dtm", "survival", "causal", "fusion"]),
+            help="By default survival with --event, fusion with --genes, else dtm.",
+        ),
+        pairs(
+            "--set",
+            "settings",
+            convert=literal,
+            metavar="[MODEL.]NAME=VALUE",
+            help="An estimator's parameter, such as image_shape=20,24,17.",
+        ),
+        click.option(
+            "--seed",
+            type=click.IntRange(0, 2**32 - 1),
+            default=0,
+            help="Seed of the folds and the models.",
+        ),
+    )
