@@ -6,9 +6,8 @@ from pathlib import Path
 
 import pandas as pd
 
-ADMISSION = [
-    *"RDELAY RCONSC SEX AGE RSLEEP RATRIAL RCT RVISINF RHEP24 RASP3 RSBP".split(),
-]
+ADMISSION = ["RDELAY", "RCONSC", "SEX", "AGE", "RSLEEP", "RATRIAL", "RCT", "RVISINF"]
+ADMISSION += ["RHEP24", "RASP3", "RSBP"]
 DEFICITS = [f"RDEF{i}" for i in range(1, 9)]
 
 

@@ -22,12 +22,17 @@ from skdtm.exceptions import DataError
 pytestmark = pytest.mark.filterwarnings("ignore::skdtm.exceptions.SeparationWarning")
 
 # Settings under which an estimator is quick, where its defaults are not.
-QUICK = {}
+QUICK = {"CausalCNNClassifier": {"max_epochs": 30}}
 # At most two checks per estimator, each with its reason.
 EXPECTED_FAILURES = {
     "DTMClassifier": {
         "check_classifiers_classes": "three text labels have no order without classes=",
     },
+    "CausalCNNClassifier": {
+        "check_sample_weight_equivalence_on_dense_data": (
+            "repeated rows fall into other minibatches than weighted ones"
+        )
+    }
 }
 
 

@@ -31,7 +31,7 @@ class KLFocalLoss(nn.CrossEntropyLoss):
     ----------
     gamma : float, default=2.0
         How strongly rows that are already well classified are discounted.
-    kl_weight : float, default=0.1
+    kl_weight : float, default=0.5
         Weight of the divergence.
     weight : array-like of shape (n_classes,), default=None
         Weight of each class. The mean is then a weighted mean.
@@ -66,7 +66,7 @@ class KLFocalLoss(nn.CrossEntropyLoss):
     def __init__(
         self,
         gamma: float = 2.0,
-        kl_weight: float = 0.1,
+        kl_weight: float = 0.5,
         weight: ArrayLike | Tensor | None = None,
         *,
         focal_weight: float = 1.0,
