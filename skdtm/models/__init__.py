@@ -1,7 +1,8 @@
 """The estimators and their shared base."""
 
+from skdtm.models._causal import CausalCNNClassifier
 from skdtm.models._dtm import DTMClassifier
 from skdtm.models._survival import SurvivalCNNRegressor
 from skdtm.models._view import ModelView
 
-__all__ = ["DTMClassifier", "ModelView", "SurvivalCNNRegressor"]
+__all__ = ["CausalCNNClassifier", "DTMClassifier", "ModelView", "SurvivalCNNRegressor"]

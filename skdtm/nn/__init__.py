@@ -2,6 +2,7 @@
 
 from skdtm.nn._augment import Augment
 from skdtm.nn._backbone import ConvBackbone, plain
+from skdtm.nn._causal import CausalNetwork
 from skdtm.nn._distributions import DISTRIBUTIONS, Distribution
 from skdtm.nn._gcn import GeneEncoder, GraphConvolution, NormalizedAdjacency
 from skdtm.nn._kl_focal import KLFocalLoss
@@ -15,6 +16,7 @@ from skdtm.nn._vit import VisionTransformer
 __all__ = [
     "DISTRIBUTIONS",
     "Augment",
+    "CausalNetwork",
     "ConvBackbone",
     "Distribution",
     "GeneEncoder",

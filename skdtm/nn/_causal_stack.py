@@ -83,7 +83,7 @@ class CausalStack(Network):
         return self.members
 
     def unpack(self, matrices: Tensor, biases: Tensor) -> Tensors:
-        """View flat weights, or their gradients, by name as (members, rows, columns)."""
+        """View flat weights or gradients by name, as (members, rows, columns)."""
         views, n_members = {}, len(self.members)
         for flat, ndim in [(matrices, 2), (biases, 1)]:
             names = self._names(ndim)
@@ -103,7 +103,7 @@ class CausalStack(Network):
 
 
 class _Pass:
-    """The forward and backward pass for batches of one size; ``d_x`` is x's gradient."""
+    """Forward and backward passes for one batch size; ``d_x`` is the gradient of x."""
 
     def __init__(self, stack: CausalStack, n_rows: int) -> None:
         net, n_members = stack.members[0], len(stack.members)
@@ -150,7 +150,7 @@ class _Pass:
         self.weight, self.bias, self.d_weight, self.d_bias = layer("output")
 
     def forward(self, tables: Tensor) -> Tensor:
-        """Map (patients, members or 1, terms) to logits (patients, members, classes)."""
+        """Map (patients, members or 1, terms) to (patients, members, classes)."""
         self.table.copy_(tables.permute(1, 2, 0)[:, None])
         torch.mul(self.embedding, self.table, out=self.terms)
         self.x.zero_().index_add_(2, self.positions, self.terms)
