@@ -2,9 +2,12 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
+
+from skdtm.nn import Network
+from skdtm.nn._threads import one_thread
 
 _GENERATOR_LOCK = threading.RLock()
 
@@ -38,3 +41,13 @@ def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
             with torch.cuda.device(gpu):
                 torch.cuda.manual_seed(seed)
         yield
+
+
+def repeatable(network: Network) -> AbstractContextManager[None]:
+    """Make a network's results independent of the number of threads.
+
+    A user's backbone may be far too large for one thread, so it keeps them all.
+    """
+    backbone = network.backbone
+    is_ours = backbone is None or type(backbone).__module__.startswith("skdtm.")
+    return one_thread() if is_ours else nullcontext()

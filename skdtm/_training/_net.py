@@ -14,7 +14,7 @@ from skorch.history import History
 from skorch.utils import TeeGenerator
 from torch import Tensor
 
-from skdtm._training._device import seeded
+from skdtm._training._device import repeatable, seeded
 from skdtm._training._optimizer import Optimizer
 from skdtm._training._rows import Rows, Tensors
 from skdtm.exceptions import TrainingError
@@ -130,7 +130,7 @@ class TrainingNet(NeuralNet):
             _normalised(rows).to(device, torch.float32).resident()
             for rows in (train, valid)
         )
-        with seeded(seed, device), torch.enable_grad():
+        with seeded(seed, device), repeatable(network), torch.enable_grad():
             net._generator = torch.Generator().manual_seed(seed + 1)
             net.initialize()._run(train, valid, tick)
         network.zero_grad()
@@ -288,13 +288,14 @@ def predict_latents(networks: Sequence[Network], rows: Rows, batch_size: int) ->
     batches = (
         rows.batch(index)[0] for index in torch.arange(len(rows)).split(batch_size)
     )
-    return torch.cat(
-        [
-            torch.stack([network(**inputs) for network in networks])
-            for inputs in batches
-        ],
-        dim=1,
-    )
+    with repeatable(networks[0]):
+        return torch.cat(
+            [
+                torch.stack([network(**inputs) for network in networks])
+                for inputs in batches
+            ],
+            dim=1,
+        )
 
 
 def _normalised(rows: Rows) -> Rows:

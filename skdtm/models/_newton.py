@@ -7,15 +7,17 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from skdtm.nn._distributions import DISTRIBUTIONS
-from skdtm.nn._likelihood import evaluate_basis, log_likelihood
+from skdtm.nn._likelihood import log_likelihood
 
 # Curvatures are per unit of weight, for columns of about unit variance.
 _RIDGE = 1e-12  # keeps the Hessian invertible, and moves no estimate visibly
 _FLAT = 1e-8  # below this, the data say nothing about a direction
 _PRIOR_SD = 2.5  # the weak normal prior that settles such directions
 _MAX_STEPS = 200
+_OTHER_END = {"lower": "upper", "upper": "lower"}
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,8 @@ def fit_linear(
     covariance = torch.linalg.inv(information[free][:, free])
     n_clusters = len(table) if clusters is None else len(np.unique(clusters))
     if clusters is not None and 1 < n_clusters < len(table):
-        scores = problem.derivatives(estimate)[0][:, free]
+        slopes = problem.derivatives(estimate, problem.log_likelihood(estimate))[0]
+        scores = torch.cat([slopes[:k].T, slopes[k, :, None] * table], dim=1)[:, free]
         sums = scores.new_zeros(clusters.max() + 1, scores.shape[1])
         influence = sums.index_add_(0, torch.tensor(clusters), scores) @ covariance
         covariance = influence.T @ influence * n_clusters / (n_clusters - 1)
@@ -84,14 +87,13 @@ class _Problem:
         self.table, self.targets, self.distribution = table, targets, distribution
         self.weight = targets["weight"]
         self.n_theta = targets["upper"].shape[1]
-        # Each basis as a function of the gaps, then of beta.
-        self.designs = {
-            name: torch.cat([targets[name].flip(1).cumsum(1).flip(1), -table], dim=1)
-            for name in ("lower", "upper", "slope")
-            if name in targets
-        }
-        if "slope" in targets:
-            self.designs["slope"][:, self.n_theta :] = 0
+        # Each basis as a function of the gaps and then of the shift, a column per row.
+        self.designs, self.absent = {}, {}
+        for name, shift in (("lower", -1), ("upper", -1), ("slope", 0)):
+            if name in targets:
+                gaps = targets[name].T.contiguous().flip(0).cumsum(0).flip(0)
+                self.designs[name] = pad(gaps, (0, 0, 0, 1), value=shift)
+                self.absent[name] = ~targets[name].any(1)
 
     def start(self) -> Tensor:
         """Spread theta as the outcomes spread over the basis, without any shift."""
@@ -105,50 +107,57 @@ class _Problem:
             [theta[:1], theta.diff(), theta.new_zeros(self.table.shape[1])]
         )
 
-    def coefficients(self, estimate: Tensor) -> Tensor:
-        k = self.n_theta
-        return estimate[:k].cumsum(0) - (self.table @ estimate[k:])[:, None]
-
     def log_likelihood(self, estimate: Tensor) -> Tensor:
-        return log_likelihood(
-            self.coefficients(estimate), self.targets, self.distribution
-        )
+        k = self.n_theta
+        coefficients = estimate[:k].cumsum(0) - (self.table @ estimate[k:])[:, None]
+        return log_likelihood(coefficients, self.targets, self.distribution)
 
-    def derivatives(self, estimate: Tensor) -> tuple[Tensor, Tensor]:
-        """Return each row's weighted gradient, and the observed information."""
-        latent = DISTRIBUTIONS[self.distribution]
-        coefficients = self.coefficients(estimate)
-        log_prob = log_likelihood(coefficients, self.targets, self.distribution)
+    def derivatives(self, estimate: Tensor, log_prob: Tensor) -> tuple[Tensor, Tensor]:
+        """Return each row's weighted slopes in (gaps, shift), and the information.
+
+        Beta acts through the shift alone, so only one product involves the table twice.
+        """
+        k, latent = self.n_theta, DISTRIBUTIONS[self.distribution]
+        shift = self.table @ estimate[k:]
+
+        def evaluate(name: str, empty: float) -> Tensor:
+            design = self.designs[name]
+            value = estimate[:k] @ design[:k] + shift * design[k]
+            return value.masked_fill(self.absent[name], empty)
+
         first, second = {}, {}
         for name, sign in (("lower", -1), ("upper", 1)):
-            end = evaluate_basis(self.targets[name], coefficients, math.nan)
+            end = evaluate(name, 0)
             slope = sign * (latent.log_pdf(end) - log_prob).exp()
-            first[name] = slope.nan_to_num(0)
-            second[name] = (slope * (slope - latent.score(end))).nan_to_num(0)
+            first[name] = slope.masked_fill(self.absent[name], 0).nan_to_num(0)
+            second[name] = (first[name] * (slope - latent.score(end))).nan_to_num(0)
         if "slope" in self.targets:
-            exact = self.targets["slope"].any(1)
+            exact = ~self.absent["slope"]
             with torch.enable_grad():
                 value = end[exact].requires_grad_()
                 score = latent.score(value)
                 second["upper"][exact] = -torch.autograd.grad(score.sum(), value)[0]
             first["upper"][exact] = score.detach()
-            first["slope"] = 1 / evaluate_basis(
-                self.targets["slope"], coefficients, math.inf
-            )
+            first["slope"] = 1 / evaluate("slope", math.inf)
             second["slope"] = first["slope"] ** 2
 
-        def weighted(values: Tensor, name: str) -> Tensor:
-            return (self.weight * values)[:, None] * self.designs[name]
-
-        both = (
-            weighted(first["lower"] * first["upper"], "lower").T @ self.designs["upper"]
-        )
-        information = both + both.T
-        scores = torch.zeros_like(self.designs["upper"])
+        both = self.weight * first["lower"] * first["upper"]
+        slopes, with_shift = torch.zeros(2, k + 1, len(shift), dtype=shift.dtype)
+        of_gaps = shift.new_zeros(k, k)
         for name, design in self.designs.items():
-            scores.addcmul_((self.weight * first[name])[:, None], design)
-            information += weighted(second[name], name).T @ design
-        return scores, information
+            slopes.addcmul_(self.weight * first[name], design)
+            curvature = self.weight * second[name] * design
+            if name in _OTHER_END:
+                curvature.addcmul_(both, self.designs[_OTHER_END[name]])
+                with_shift -= curvature
+            of_gaps += curvature[:k] @ design[:k].T
+        across = with_shift[:k] @ self.table
+        of_beta = (with_shift[k, :, None] * self.table).T @ self.table
+        rows = (
+            torch.cat([of_gaps, across], dim=1),
+            torch.cat([across.T, of_beta], dim=1),
+        )
+        return slopes, torch.cat(rows)
 
 
 def _maximise(
@@ -159,14 +168,15 @@ def _maximise(
     floor[1 : problem.n_theta] = 0
     total = float(problem.weight.sum())
 
-    def objective(point: Tensor) -> float:
-        fit = problem.weight @ problem.log_likelihood(point)
-        return float(fit - point @ penalty @ point / 2)
+    def objective(point: Tensor) -> tuple[float, Tensor]:
+        log_prob = problem.log_likelihood(point)
+        return float(problem.weight @ log_prob - point @ penalty @ point / 2), log_prob
 
-    value = objective(estimate)
+    value, log_prob = objective(estimate)
     for _ in range(_MAX_STEPS):
-        scores, information = problem.derivatives(estimate)
-        gradient = scores.sum(0) - penalty @ estimate
+        slopes, information = problem.derivatives(estimate, log_prob)
+        gradient = torch.cat([slopes[:-1].sum(1), slopes[-1] @ problem.table])
+        gradient -= penalty @ estimate
         information = information + penalty
         step, free = _bounded_step(information, gradient, estimate <= floor)
         if gradient @ step < 1e-17 * total:
@@ -176,7 +186,7 @@ def _maximise(
         length = min(1.0, float(room.min()))
         for _ in range(50):
             trial = torch.where(room <= length, floor, estimate + length * step)
-            trial_value = objective(trial)
+            trial_value, log_prob = objective(trial)
             if trial_value >= value - 1e-14 * total:
                 break
             length /= 2

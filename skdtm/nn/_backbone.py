@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
 from numbers import Integral
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -32,7 +33,7 @@ class ConvBlock(nn.Module):
         self.pool = pooling(2, ceil_mode=True)
         self.relu = nn.ReLU()
         nn.init.kaiming_normal_(self.conv.weight, nonlinearity="relu")
-        nn.init.zeros_(self.conv.bias)
+        nn.init.zeros_(cast(Tensor, self.conv.bias))
 
     def forward(self, volume: Tensor) -> Tensor:
         """Halve each spatial axis, rounding up."""
@@ -134,11 +135,18 @@ class ConvBackbone(nn.Module):
         Tensor of shape (n, filters, x', y', z')
             The last of those blocks' output, without z' if ``conv="2d"``.
         """
+        slices = image.shape[-1] if self.conv == "2d" else 1
+        if image.ndim != 5 or image.shape[1] * slices != self.in_channels:
+            what = "channels × z" if self.conv == "2d" else "channels"
+            raise ValueError(
+                "The backbone takes scans of shape (n, channels, x, y, z) with "
+                f"{what} = {self.in_channels}, got {tuple(image.shape)}."
+            )
         if self.conv == "2d":
             # Each channel's slices in turn, stored channels-last in one copy.
             image = image.movedim(1, 3).flatten(3).movedim(3, 1)
-        blocks = self.blocks[:n_blocks]
-        if self._plain or image.dtype != torch.float32:
+        blocks: Any = self.blocks[:n_blocks]
+        if self._plain or image.dtype != torch.float32 or not len(image):
             return blocks(image)
         reduced = self.training and _has_bfloat16(image.device)
         if image.is_cpu:

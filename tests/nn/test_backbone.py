@@ -188,3 +188,13 @@ def test_one_block_is_right_on_every_small_grid(channels, filters, dtype):
             (expected, *torch.autograd.grad(expected, inputs, grad)),
             msg=f"on a grid of {size}",
         )
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 8, 8, 8), (2, 2, 8, 8)])
+def test_scans_of_the_wrong_shape_are_refused(shape):
+    with pytest.raises(ValueError, match="channels = 2"):
+        ConvBackbone(2)(torch.zeros(shape))
+
+
+def test_an_empty_batch_gives_no_rows():
+    assert ConvBackbone(1, (4,))(torch.zeros(0, 1, 8, 8, 8)).shape == (0, 4)

@@ -1,9 +1,12 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
 
+from skdtm import DTMClassifier
+from skdtm.datasets import make_stroke_cohort
 from skdtm.nn._threads import one_thread, spread
 
 
@@ -34,3 +37,16 @@ def test_an_error_in_a_piece_reaches_the_caller(threads):
     with pytest.raises(ZeroDivisionError), one_thread():
         list(spread(lambda piece: 1 / piece, [1, 0, 2]))
     assert torch.get_num_threads() == 2
+
+
+def test_one_seed_gives_one_model_at_any_thread_count(threads):
+    cohort = make_stroke_cohort(24, shape=(20, 24, 16), random_state=0).frame
+    X, y = cohort[["dwi", "age"]], cohort["poor_outcome"]
+    model = DTMClassifier(
+        image="dwi", max_epochs=2, validation_fraction=0, cross_fit=0, random_state=0
+    )
+    predictions = []
+    for count in (1, 3):
+        threads(count)
+        predictions.append(model.fit(X, y).predict_proba(X))
+    np.testing.assert_allclose(*predictions, rtol=1e-12)
