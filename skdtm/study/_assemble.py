@@ -22,9 +22,7 @@ from skdtm.study._run import Plan, Results
 from skdtm.study._splits import Fold
 from skdtm.study._study import Study
 
-_RATIO_COLUMNS = (
-    "model imaging term coef se ratio ci_low ci_high p kind meaning".split()
-)
+_SUMMARY = ["term", "coef", "se", "ratio", "ci_low", "ci_high", "p"]
 _AUTO_SUBGROUPS, _SUBGROUP_LEVELS = 4, 6
 # Set by the study itself, or without effect on results.
 _UNREPORTED = {"verbose", "n_jobs", "cross_fit", "classes"}
@@ -129,7 +127,9 @@ class Assembly:
                 )
         found = [table for table in tables if table is not None and len(table)]
         if not found:
-            return pd.DataFrame(columns=_RATIO_COLUMNS)
+            return pd.DataFrame(
+                columns=["model", "imaging", *_SUMMARY, "kind", "meaning"]
+            )
         return pd.concat(found, ignore_index=True)
 
     def _proportional_odds(self, table: pd.DataFrame, outside: bool) -> pd.DataFrame:
@@ -233,7 +233,8 @@ def _settings(value: Any) -> str:
         ]
         return f"{type(value).__name__}({', '.join(changed)})"
     if isinstance(value, dict):
-        return f"{{{listing(f'{_settings(k)}: {_settings(v)}' for k, v in value.items())}}}"
+        pairs = (f"{_settings(k)}: {_settings(v)}" for k, v in value.items())
+        return "{" + listing(pairs) + "}"
     if isinstance(value, list | tuple):
         return f"[{listing(map(_settings, value))}]"
     if isinstance(value, str):

@@ -67,7 +67,7 @@ def named_models(models: Any) -> dict[str, Any]:
         if any(isinstance(layer, FrozenEstimator) for layer in layers(model)):
             raise DataError(
                 f"Model {name!r} is frozen, so it may have seen the held-out patients. "
-                "Pass the estimator itself, or score its predictions with skdtm.metrics."
+                "Pass the estimator itself, or score it with skdtm.metrics."
             )
         if is_classifier(model) and not hasattr(model, "predict_proba"):
             raise DataError(

@@ -102,9 +102,9 @@ def evaluate(
         Columns within whose levels, or thirds, to report results. By default the
         first four with two to six categories.
     explainer : callable, "auto" or None, default="auto"
-        What maps up to 200 held-out patients, such as `skdtm.explain.Occlusion`; it
-        is called with each fitted model. "auto" is Grad-CAM, or attention relevance
-        for a vision transformer.
+        What maps up to 120 held-out patients, such as `skdtm.explain.GradCAM`; it is
+        called with each fitted model. "auto" is occlusion for the built-in
+        convolutional backbone, and SHAP for any other.
     n_scans : int, default=0
         Number of those patients whose scans to keep, for the report's browser.
     n_resamples : int, default=1000
@@ -161,8 +161,8 @@ def evaluate(
     flags = telltale_columns(table, outcome, target[inside])
     if len(flags):
         warnings.warn(
-            f"Column {listing(map(repr, flags['column']))} nearly determines the outcome. "
-            "If it is not known at the time of prediction, leave it out.",
+            f"Column {listing(map(repr, flags['column']))} nearly determines the "
+            "outcome. If it is not known at the time of prediction, leave it out.",
             DataWarning,
             stacklevel=3,
         )

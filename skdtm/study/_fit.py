@@ -57,10 +57,10 @@ class Job:
         X, params, prefix = self.X_train, {}, ""
         stack = layers(model)
         final = stack[-1]
-        if not any(isinstance(layer, Pipeline) for layer in stack):
+        transformed = any(isinstance(layer, Pipeline) for layer in stack)
+        if not transformed and getattr(final, "group", "") is None:
             # A column reaches the estimator through searches; a parameter does not.
-            if getattr(final, "group", "") is None:
-                final.group, X = _PATIENT, X.assign(**{_PATIENT: groups})
+            final.group, X = _PATIENT, X.assign(**{_PATIENT: groups})
         inner = model
         while isinstance(inner, Pipeline) and not _resamples(inner):
             name, inner = inner.steps[-1]

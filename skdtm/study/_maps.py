@@ -10,10 +10,12 @@ import torch
 from torch.nn.functional import interpolate
 
 from skdtm._wrappers import unwrap
+from skdtm.explain import DeepSHAP, Occlusion
+from skdtm.nn import ConvBackbone
 from skdtm.study._describe import MIN_GROUP
 from skdtm.study._outcomes import Classes, Outcome
 
-MAX_EXPLAINED = 200
+MAX_EXPLAINED = 120
 _MAP_SIDE, _SCAN_SIDE = 24, 96
 
 
@@ -43,7 +45,9 @@ def explain_fold(
 
     explainer = request.explainer
     if isinstance(explainer, str):
-        explainer = _default_explainer(final)
+        # Occlusion is quick only where it can recompute just what a window changes.
+        local = isinstance(final.nets_[0].module_.backbone, ConvBackbone)
+        explainer = Occlusion if local else DeepSHAP
     explanation = explainer(model).explain(X.iloc[request.rows], target=target)
     maps = explanation.maps
     if maps is None:
@@ -54,18 +58,12 @@ def explain_fold(
     scans = np.stack([resize(explanation.anatomy(i), fine) for i in range(len(maps))])
     return {
         "method": explanation.details["method"].iloc[0],
-        "extent": explanation.voxel_size * maps.shape[1:],
+        "extent": np.multiply(explanation.voxel_size, maps.shape[1:]),
         "maps": resize(maps, coarse),
         "anatomy": scans.mean(axis=0) if len(scans) >= MIN_GROUP else None,
         "scans": scans[: request.n_scans],
         "overlays": resize(maps[: request.n_scans], fine),
     }
-
-
-def _default_explainer(model: Any) -> Any:
-    from skdtm import explain
-
-    return explain.GradCAM
 
 
 def join_maps(

@@ -135,7 +135,7 @@ class Plan:
     def _paths(
         self, tasks: Sequence[tuple[Candidate, Fold]], folder: Path
     ) -> list[Path]:
-        """Name each fold's file by all that it depends on, so that none can be stale."""
+        """Name each fold's file by all that it depends on, so none can be stale."""
         X = self.cohort.X
         scans = {column for candidate in self.candidates for column in candidate.scans}
         data = {
@@ -154,8 +154,9 @@ class Plan:
         ]
         if others := set(folder.glob("[0-9a-f]*.npz")) - set(paths):
             warnings.warn(
-                f"{len(others)} of the folds in {folder} come from other data, settings "
-                "or versions, and are not used. Delete the folder to be rid of them.",
+                f"{len(others)} of the folds in {folder} come from other data, "
+                "settings or versions, and are not used. Delete the folder to be rid "
+                "of them.",
                 DataWarning,
                 stacklevel=4,
             )

@@ -151,8 +151,9 @@ def referral_table(outcome: Classes, predictions: pd.DataFrame) -> pd.DataFrame:
     rows = []
     for name, frame in by_model(predictions).items():
         frame = frame.drop_duplicates("row")
-        right = (frame["observed"] == frame["predicted"]).to_numpy()
-        confidence = outcome.proba(frame).max(axis=1)
+        verdicts, (_, risk) = outcome.verdicts(frame), outcome.risk(frame)
+        right = (verdicts["observed"] == verdicts["predicted"]).to_numpy()
+        confidence = risk if outcome.kind == "nominal" else np.maximum(risk, 1 - risk)
         size = len(frame) / (patients(frame).max() + 1)
         for share in REFERRED:
             # Equally certain cases stay together, so fewer may be referred.

@@ -42,7 +42,7 @@ def stratified_folds(
     classes = pd.Series(strata).groupby(patients).last().to_numpy()
     if not 2 <= n_splits <= len(classes):
         raise DataError(
-            f"cv={n_splits} must be at least 2, and at most the {len(classes)} patients."
+            f"cv={n_splits} must be from 2 to at most the {len(classes)} patients."
         )
     crowded = np.bincount(classes).max() >= n_splits
     splitter = (RepeatedStratified if crowded else RepeatedKFold)(

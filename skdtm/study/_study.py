@@ -13,7 +13,17 @@ from skdtm.exceptions import DataError, listing
 from skdtm.study import _archive, _scoring
 from skdtm.study._outcomes import OUTCOMES, Classes, Outcome
 
-COMPARED = "nll auc auc_at_cut brier rps c_index integrated_brier mse accuracy".split()
+COMPARED = [
+    "nll",
+    "auc",
+    "c_index",
+    "auc_at_cut",
+    "brier",
+    "integrated_brier",
+    "rps",
+    "mse",
+    "accuracy",
+]
 FILE_NAME = "study.npz"
 
 
@@ -155,7 +165,8 @@ class Study:
         -------
         DataFrame
             By ``model`` and share ``referred``, the ``accuracy`` on the ``n_kept``
-            others with its interval. Certainty is the highest class probability.
+            others with its interval. Certainty is the highest class probability. An
+            ordinal outcome is judged on the two sides of its cut.
         """
         if not isinstance(self.outcome, Classes):
             raise DataError("Referral needs a study of classifiers.")
@@ -257,7 +268,8 @@ class Study:
         wide = wide.loc[list(self.models), shown["metric"].unique()[:3]].fillna("")
         return (
             f"Study of {self.outcome.name} ({self.outcome.kind}): "
-            f"{self.predictions['row'].nunique()} held out, {len(self.excluded)} left out"
+            f"{self.predictions['row'].nunique()} held out, "
+            f"{len(self.excluded)} left out"
             f"\n{wide.rename_axis(index=None, columns=None).to_string()}"
         )
 

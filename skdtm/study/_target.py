@@ -157,8 +157,8 @@ def _survival(name: str, y: np.ndarray, cut: Any) -> Survival:
         cut = cut if first <= cut < last else first
     if not isinstance(cut, Real) or not first <= cut < last:
         raise DataError(
-            f"cut={cut!r} must be a time from the first event ({first:g}) to before the "
-            f"end of follow-up ({last:g})."
+            f"cut={cut!r} must be a time from the first event ({first:g}) to before "
+            f"the end of follow-up ({last:g})."
         )
     # Rounded, since each time names a column.
     times = {f"{time:.3g}": float(f"{time:.3g}") for time in evaluation_times(y, 20)}

@@ -1,4 +1,4 @@
-"""The report's figures. Each function gives a list, empty if there is nothing to show."""
+"""The report's figures. Each function gives a list, which may be empty."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -71,15 +71,15 @@ def _of_event(study: Study, outcome: Classes, frames: Frames) -> list[Picture]:
         inked(
             "calibration",
             "Calibration",
-            f"Patients grouped by their predicted risk of {outcome.event}. Where the "
-            "95% intervals cross the diagonal, risks can be taken at face value.",
+            f"Patients grouped by their predicted risk of {outcome.event}, with 95% "
+            "intervals. Well-calibrated risks lie on the diagonal.",
             _on_axes(_reliability, event, risks),
         ),
         inked(
             "decision_curve",
             "Decision curve",
-            f"The net benefit of acting on a predicted risk of {outcome.event}. At each "
-            "threshold, the highest curve is the best strategy.",
+            f"The net benefit of acting on a predicted risk of {outcome.event}. At "
+            "each threshold, the highest curve is the best strategy.",
             _on_axes(plot.DecisionCurveDisplay.from_predictions, event, risks),
         ),
     ]
@@ -244,7 +244,7 @@ def training(study: Study) -> list[Picture]:
             "from the training folds.",
             partial(draw, history),
             ["#9aa5b1", PALETTE[0]],
-            (4.8, 3.3),
+            (4.8 if study.history["model"].nunique() > 1 else 9.4, 3.2),
         )
         for number, (name, history) in enumerate(by_model(study.history).items(), 1)
     ]

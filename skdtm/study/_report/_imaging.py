@@ -70,8 +70,9 @@ class Imaging:
                     f"Mean maps of {self.name}",
                     f"{self.data['method']} maps of held-out patients, averaged over "
                     f"slices and shown on the mean scan. Warm colours speak for "
-                    f"{self.meaning}. Means are anatomical only if the scans are in one "
-                    f"space. Groups of fewer than {MIN_GROUP} are not shown.",
+                    f"{self.meaning}, cool ones against. Means are anatomical only if "
+                    f"the scans are in one space. Groups of fewer than {MIN_GROUP} are "
+                    "not shown.",
                     lambda figure: MeanMapDisplay(means).plot(figure=figure),
                     size=(9.6, 2.9 * -(-len(means) // 4)),
                 )

@@ -1,4 +1,4 @@
-"""The report's tables. Each function gives a list, empty if there is nothing to show."""
+"""The report's tables. Each function gives a list, which may be empty."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -64,8 +64,8 @@ def cohort(study: Study) -> list[Table]:
     caption = "Median (quartiles), or count (share of those with a value)."
     if len(study.excluded):
         caption += (
-            " SMD is the standardised mean difference from those analysed, in bold from "
-            f"{NOTABLE_SMD}."
+            " SMD is the standardised mean difference from those analysed, in bold "
+            f"from {NOTABLE_SMD}."
         )
     groups = [Cell(g.capitalize(), f"n = {sizes[g]:,}") for g in data["group"].unique()]
     rows = _crosstab(data, ["column", "level"], "group", label, cell)
@@ -112,8 +112,8 @@ def comparisons(study: Study) -> list[Table]:
         for row in data.itertuples()
     ]
     caption = (
-        "Paired differences with 95% intervals, conditional on the fitted models. Holm's "
-        "correction covers this table; differences that survive it are in bold."
+        "Paired differences with 95% intervals, conditional on the fitted models. "
+        "Holm's correction covers this table; differences that survive it are in bold."
     )
     header = _header("", "Models", "Difference", "p", "Corrected p")
     return [Table("comparisons", "Against the baseline", caption, data, header, rows)]
@@ -137,7 +137,10 @@ def ratios(study: Study) -> list[Table]:
     ]
     rows = _crosstab(data, ["term"], "model", lambda row: Cell(row.term), cell)
     caption = " ".join(models["meaning"].unique())
-    caption += " Ratios describe associations, not causes."
+    caption += (
+        " A level in brackets is compared with the level not listed. Ratios describe "
+        "associations, not causes."
+    )
     title = "Per unit of each column, with 95% intervals"
     return [
         Table(
@@ -192,10 +195,12 @@ def subgroups(study: Study) -> list[Table]:
         return []
 
     def label(row: Any) -> Cell:
-        metric = metric_label(study, row.metric).text
-        return Cell(f"{row.column}: {row.level} (n = {row.n:,})", metric)
+        short = {"nll": "NLL", "auc": "AUC"}
+        metric = short.get(row.metric, metric_label(study, row.metric).text)
+        return Cell(f"{metric} for {row.column}: {row.level}", f"n = {row.n:,}")
 
-    rows = _crosstab(data, ["column", "level", "metric"], "model", label, _estimate)
+    ordered = data.sort_values("metric", kind="stable")
+    rows = _crosstab(ordered, ["metric", "column", "level"], "model", label, _estimate)
     caption = (
         "The same held-out predictions, scored within each subgroup. These results are "
         "exploratory, and NLL depends on a subgroup's mix of outcomes."
@@ -218,9 +223,10 @@ def referral(study: Study, names: Sequence[str]) -> list[Table]:
         lambda row: Cell(f"{row.share} referred"),
         lambda row: Cell(number(row.accuracy), span(row)),
     )
+    about = f" about {study.outcome.event}" * (study.outcome.kind == "ordinal")
     caption = (
-        "Accuracy among the remaining patients if the least certain predictions were "
-        "passed to a clinician."
+        f"Accuracy{about} among the remaining patients, if the least certain "
+        "predictions were passed to a clinician."
     )
     header = _header("", *data["model"].unique())
     title = "Referring uncertain cases"

@@ -46,10 +46,10 @@ _METRICS = {
 _HEADLINES = {
     (True, "better"): "Yes. Predictions are better with the scans.",
     (True, "worse"): "No. Predictions are worse with the scans.",
-    (True, "unclear"): "Not shown. The difference could be chance.",
+    (True, "unclear"): "Uncertain. The difference could be chance.",
     (False, "better"): "Yes. It predicts better than its baseline.",
     (False, "worse"): "No. It predicts worse than its baseline.",
-    (False, "unclear"): "Not shown. The difference could be chance.",
+    (False, "unclear"): "Uncertain. The difference could be chance.",
 }
 
 
@@ -136,13 +136,13 @@ def _answer(study: Study, test: Any, imaging: bool, n_tests: int) -> Answer:
         f"{number(test.difference, '+')} (95% interval {span(test, '+')}; {p})."
     ]
     if test.metric == "nll" and np.abs(gain).max() < 2:
-        value, high, low = (f"{x:+z.0%}".replace("-", "−") for x in np.expm1(gain))
+        value, high, low = np.exp(gain)
         sentences.append(
-            "In other words, the probability given to what really happened changed by "
-            f"{value} ({low} to {high}) for a typical patient."
+            "In other words, the probability given to what really happened was "
+            f"typically {value:.2f} times as high ({low:.2f} to {high:.2f})."
         )
     ranking = study.compare(test.model).set_index("metric", drop=False)
-    for metric in ("auc_at_cut", "auc", "c_index"):
+    for metric in ("c_index", "auc_at_cut", "auc"):
         if metric in ranking.index and metric != test.metric:
             row = ranking.loc[metric]
             sentences.append(
@@ -169,11 +169,11 @@ def attrition(study: Study) -> list[str]:
     ]:
         if reason not in counts:
             continue
-        sentence = f"{counts[reason]:,} {words}."
-        rows = study.cohort[
-            (study.cohort["group"] == reason) & (study.cohort["n"] >= 10)
-        ]
-        differing = rows.loc[rows["smd"].abs() >= NOTABLE_SMD, "column"].unique()
+        sentence = f"Left out: {counts[reason]:,} who {words}."
+        rows = study.cohort[study.cohort["group"] == reason]
+        # In a small group, even a notable difference is often chance.
+        bar = np.maximum(NOTABLE_SMD, 2.5 / np.sqrt(rows["n"].clip(lower=1)))
+        differing = rows.loc[rows["smd"].abs() >= bar, "column"].unique()
         if len(differing):
             sentence += (
                 f" They differ from those analysed in {listing(differing, 6)}, so the "
