@@ -29,21 +29,32 @@ class Summary(pd.DataFrame):
 
 
 def summarise(
-    terms: Sequence[str], coef: np.ndarray, se: np.ndarray, ratio: Ratio, level: float
+    terms: Sequence[str], estimates: np.ndarray, ratio: Ratio, level: float
 ) -> Summary:
-    """Tabulate Wald intervals and p-values."""
+    """Tabulate intervals and p-values.
+
+    The rows of `estimates` are the coefficient, its standard error and an allowance
+    for bias. The interval joins the Wald intervals around all values from the
+    coefficient to the coefficient plus the allowance; p is the largest among them.
+    """
     if not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, such as 0.95; got {level}.")
-    log_ratio, margin = ratio.sign * coef, ndtri((1 + level) / 2) * se
+    coef, se, allowance = estimates
+    least, most = np.sort([coef, coef + allowance], axis=0)
+    margin = ndtri((1 + level) / 2) * se
+    bounds = np.array([least - margin, most + margin])
     with np.errstate(over="ignore"):  # a column in tiny units has a vast ratio
+        low, high = np.sort(np.exp(ratio.sign * bounds), axis=0)
         columns = {
             "coef": coef,
             "se": se,
-            "ratio": np.exp(log_ratio),
-            "ci_low": np.exp(log_ratio - margin),
-            "ci_high": np.exp(log_ratio + margin),
-            "p": 2 * ndtr(-np.abs(coef / se)),
+            "ratio": np.exp(ratio.sign * coef),
+            "ci_low": low,
+            "ci_high": high,
+            "p": 2 * ndtr(-np.abs(np.clip(0, least, most) / se)),
         }
     table = Summary(columns, index=pd.Index(terms, name="term", dtype="str"))
     table.attrs.update(ratio=ratio.name, meaning=ratio.meaning, level=level)
+    if np.isnan(ratio.sign):
+        table.attrs["coef_interval"] = dict(zip(terms, bounds.T.tolist(), strict=True))
     return table

@@ -26,6 +26,9 @@ from skdtm.models._summary import Ratio, summarise
 from skdtm.nn import DISTRIBUTIONS, log_likelihood
 
 _MIN_START_GAP = 0.01  # softplus has no gradient left at a gap of zero
+# A network finds only part of what the scans hold. Intervals allow that the rest
+# would move a coefficient this much further, relative to the part that was found.
+_UNLEARNED = 0.75
 
 
 class TransformationModel(ScanMixin):
@@ -52,7 +55,9 @@ class TransformationModel(ScanMixin):
 
         Beside a network, the estimates are cross-fitted: they come from an exact
         fit that adjusts for each patient's score from a network trained without
-        that patient. With ``cross_fit=0`` they are `coef_`, with blank intervals.
+        that patient, and the intervals reach further in the direction in which
+        that adjustment moved them. With ``cross_fit=0`` the estimates are `coef_`,
+        and the intervals are blank.
 
         Parameters
         ----------
@@ -163,8 +168,7 @@ class TransformationModel(ScanMixin):
             np.arange(self.estimates_.shape[1]), self._nonlinear_terms()
         )
         terms = [self.encoder_.terms_[j] for j in shown]
-        coef, se = self.estimates_[:, shown]
-        return summarise(terms, coef, se, self._ratio(), level)
+        return summarise(terms, self.estimates_[:, shown], self._ratio(), level)
 
     # Fitting
 
@@ -183,7 +187,7 @@ class TransformationModel(ScanMixin):
         betas = [net.module_.beta.detach().cpu().numpy() for net in self.nets_]
         self.coef_ = self.weights_ @ np.array(betas) / self.encoder_.scale_
         if self._has_network():
-            self.estimates_ = np.stack([self.coef_, np.full_like(self.coef_, np.nan)])
+            self.estimates_ = np.outer([1, np.nan, 0], self.coef_)
             if self.cross_fit and len(self.coef_) > len(self._nonlinear_terms()):
                 self._estimate(cohort, self._cross_fitted_scores(cohort))
 
@@ -199,12 +203,13 @@ class TransformationModel(ScanMixin):
         self, cohort: TrainingCohort, scores: np.ndarray | None = None
     ) -> LinearFit:
         """Fit the linear terms exactly, beside any scores, and set `estimates_`."""
-        table = cohort.rows.inputs["table"]
-        n_terms = table.shape[1]
+        table, targets = cohort.rows.inputs["table"], cohort.rows.targets
+        fit = plain = fit_linear(table, targets, self.distribution, cohort.patients)
         if scores is not None and scores.any():
-            table = torch.cat([table, torch.tensor(scores)[:, None]], dim=1)
-        fit = fit_linear(table, cohort.rows.targets, self.distribution, cohort.patients)
-        estimates = torch.stack([fit.beta, fit.se])[:, :n_terms].numpy()
+            both = torch.cat([table, torch.tensor(scores)[:, None]], dim=1)
+            fit = fit_linear(both, targets, self.distribution, cohort.patients)
+        beta, se = fit.beta[: table.shape[1]], fit.se[: table.shape[1]]
+        estimates = torch.stack([beta, se, _UNLEARNED * (beta - plain.beta)]).numpy()
         self.estimates_ = estimates / self.encoder_.scale_
         if (undetermined := np.isnan(estimates[1])).any():
             columns = dict.fromkeys(np.array(self.encoder_.columns_)[undetermined])

@@ -70,7 +70,6 @@ class ForestDisplay:
             This display.
         """
         from matplotlib.ticker import FormatStrFormatter, MaxNLocator, NullLocator
-        from scipy.special import ndtri
 
         tables = list(self.summaries.values())
         terms = pd.Index(dict.fromkeys(term for t in tables for term in t.index))
@@ -84,9 +83,13 @@ class ForestDisplay:
             if has_ratio:
                 value, low, high = table[["ratio", "ci_low", "ci_high"]].to_numpy().T
             else:
-                value = table["coef"].to_numpy()
-                margin = ndtri((1 + level) / 2) * table["se"].to_numpy()
-                low, high = value - margin, value + margin
+                value, bounds = (
+                    table["coef"].to_numpy(),
+                    table.attrs.get("coef_interval", {}),
+                )
+                low, high = np.transpose(
+                    [bounds.get(x, [np.nan] * 2) for x in table.index]
+                )
             offset = 0.7 * ((place + 0.5) / len(tables) - 0.5)
             y, colour = terms.get_indexer(table.index) + offset, f"C{place}"
             ax.hlines(y, low, high, color=colour, label=literal(label))

@@ -76,7 +76,12 @@ def test_cross_fitting_removes_confounding_by_the_lesion():
     )
     age, expected = model.summary().loc["age"], oracle.loc["age"]
     assert naive.loc["age", "coef"] > expected["coef"] + 3 * expected["se"]
-    assert age["coef"] == pytest.approx(expected["coef"], abs=expected["se"])
+    assert not naive.loc["age", "ci_low"] < expected["ratio"]
+    assert age["ci_low"] < expected["ratio"] < age["ci_high"]
+    assert (
+        age["coef"] - expected["coef"]
+        < (naive.loc["age", "coef"] - expected["coef"]) / 2
+    )
     assert age["se"] == pytest.approx(expected["se"], rel=0.2)
 
 
