@@ -60,10 +60,11 @@ def run_explain(
 ) -> Iterator[str]:
     """Write each patient's map as NIfTI and PNG, and tables of all the numbers."""
     model = load(model_file)
-    method = method or ("gradcam" if files.images else "shap")
+    method = method or ("occlusion" if files.images else "shap")
     summary, values = out / f"{method}.csv", out / f"{method}_features.csv"
     check_outputs([summary, values], [model_file, files.table])
     X, usable = _read_for(model, files)
+    X.index = X.index.astype(str)
     if patients:
         if absent := [name for name in patients if name not in X.index[usable]]:
             raise DataError(f"There is no row, or no scan, for {listing(absent)}.")

@@ -109,7 +109,7 @@ class _Check:
         mask = X[self.data.mask] if self.data.mask else None
         loader = ScanLoader(model.image_shape, model.normalize)
         grid = loader.fit(X[self.data.images], mask, allow_missing=True).grid_
-        yield f"\nScans, resampled to {_size(grid.shape)} of {_size(grid.voxel_size)} mm"
+        yield f"\nScans, brought to {_size(grid.shape)} of {_size(grid.voxel_size)} mm"
         for name in self.data.images:
             paths = X[name].dropna()
             sources = [Source(path) for path in paths]

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from skdtm.exceptions import DataError, listing
-from skdtm.io import read_cohort
+from skdtm.io import read_cohort, read_table
 from skdtm.io._cells import TRUTH, is_number, level_key, tidy
 from skdtm.io._layout import matching
 from skdtm.preprocessing._column import Column, describe_cell
@@ -25,10 +25,10 @@ _SIGNS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.
 
 @dataclass(frozen=True)
 class Files:
-    """A table and its scans; `options` go to `read_cohort`."""
+    """A table and its scans; without `id`, rows go by their number in the file."""
 
     table: Path
-    id: str
+    id: str | None
     images: Mapping[str, str]
     mask: str | None = None
     repeated: bool = False
@@ -39,6 +39,11 @@ class Files:
     ) -> pd.DataFrame:
         """Read these columns, and a column of paths for each kind of scan."""
         masks = {} if self.mask is None else {mask_name: self.mask}
+        if self.id is None:
+            if self.images or masks or self.repeated:
+                raise DataError("Scans and --repeated need an --id column.")
+            table = read_table(self.table, columns=columns, text=text, **self.options)
+            return table.rename_axis(None)  # a named index would count as IDs
         return read_cohort(
             self.table,
             self.id,
@@ -97,16 +102,19 @@ def read_data(files: Files, roles: Roles) -> Data:
     cohort = files.read([*outcomes, *roles.features, *roles.genes], groups)
     if absent := [name for name in roles.features if name not in cohort]:
         raise DataError(f"--features takes whole column names, not {listing(absent)}.")
-    genes = [name for pattern in roles.genes for name in matching(pattern, cohort)]
+    genes = [
+        name for pattern in roles.genes for name in matching(pattern, cohort.columns)
+    ]
     predictors = [*roles.features, *genes]
-    _refuse_double_roles([files.id, *groups, *outcomes, *predictors, *files.images])
+    ids = [files.id] if files.id else []
+    _refuse_double_roles([*ids, *groups, *outcomes, *predictors, *files.images])
     for name in roles.categorical:
         if name not in (*predictors, target):
             raise DataError(
                 f"--categorical names {name!r}, which is not in --features."
             )
         cohort[name] = cohort[name].astype("category")
-    if group == files.id:
+    if group and group == files.id:
         cohort[group] = cohort.index
 
     y: Any = cohort[target]

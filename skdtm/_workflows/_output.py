@@ -24,7 +24,7 @@ def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
         except OSError as error:
             raise OSError(
                 error.errno,
-                f"Cannot write in {path.parent}: {error.strerror}. Choose another --out.",
+                f"Cannot write in {path.parent}: {error.strerror}. Change --out.",
             ) from error
 
 

@@ -73,7 +73,7 @@ def check(**given: Any) -> None:
 @_JOBS
 @click.option("--out", type=FOLDER, required=True, help="Folder for the results.")
 def evaluate(subgroups: list[str], **given: Any) -> None:
-    """Cross-validate models beside their baselines, and write a report.
+    """Cross-validate models and write a report.
 
     Run the same command again to resume a study that was stopped.
     """
@@ -111,7 +111,7 @@ def predict(times: list[str], **given: Any) -> None:
 @click.option(
     "--method",
     type=click.Choice(["gradcam", "occlusion", "shap", "attention", "genes"]),
-    help="By default gradcam with scans, else shap.",
+    help="By default occlusion with scans, else shap.",
 )
 @click.option(
     "--class",

@@ -75,6 +75,8 @@ def with_files(command: Command) -> Command:
     def bundled(**given: Any) -> Any:
         from skdtm._workflows._inputs import Files
 
+        if given.pop("no_id"):
+            given["id"] = None
         options = _take(given, "missing sheet separator decimal encoding")
         files = Files(**_take(given, "table id images mask repeated"), options=options)
         return command(files=files, **given)
@@ -85,6 +87,7 @@ def with_files(command: Command) -> Command:
         click.option(
             "--id", default="participant_id", metavar="COLUMN", help="Column of IDs."
         ),
+        click.option("--no-id", is_flag=True, help="The table has no IDs."),
         pairs(
             "--image",
             "images",

@@ -14,7 +14,7 @@ from skdtm.exceptions import TrainingError
 class Program(click.Group):
     """A group of commands that answers a mistake with one line and a status."""
 
-    def main(self, *args: Any, **kwargs: Any) -> NoReturn:  # type: ignore[override]
+    def main(self, *args: Any, **kwargs: Any) -> NoReturn:
         """Run a command and exit."""
         if isinstance(sys.stdout, io.TextIOWrapper):
             # A console that cannot show a column's name must not lose the result.
@@ -29,7 +29,7 @@ class Program(click.Group):
         try:
             with warnings.catch_warnings():
                 warnings.showwarning = show_once
-                sys.exit(super().main(*args, **kwargs, standalone_mode=False))
+                sys.exit(super().main(*args, **kwargs | {"standalone_mode": False}))
         except click.exceptions.NoArgsIsHelpError as error:
             error.show()
             sys.exit(error.exit_code)

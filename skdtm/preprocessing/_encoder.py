@@ -177,12 +177,16 @@ def _median(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 
 def _mode(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Find the heaviest value in each row, the smallest if several tie."""
+    """Find the heaviest value in each row, the most central if several tie."""
     ordered, running = _sort(values, weights)
     before = np.zeros_like(running)
     before[:, 1:] = np.where(ordered[:, 1:] != ordered[:, :-1], running[:, :-1], 0)
     run_weight = running - np.maximum.accumulate(before, axis=1)
-    return ordered[np.arange(len(values)), run_weight.argmax(axis=1)]
+    # Where all values differ, the first would be the most extreme patient's.
+    heaviest = run_weight >= run_weight.max(axis=1, keepdims=True) * (1 - 1e-9)
+    off_centre = np.abs(running - (run_weight + running[:, -1:]) / 2).round(9)
+    chosen = np.where(heaviest, off_centre, np.inf).argmin(axis=1)
+    return ordered[np.arange(len(values)), chosen]
 
 
 def _moments(terms: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -211,3 +211,12 @@ def test_demo(tmp_path, run, fail):
         assert text in output
     assert (tmp_path / "report.html").is_file()
     assert "holds other data" in fail(f"demo --patients 31 --out '{tmp_path}'")
+
+
+def test_a_table_without_ids(stroke, run):
+    rewrite(lambda t: t.drop(columns="participant_id"))
+    options = f"{TABLE} --no-id --target mrs --missing mrs=0,6 --features age"
+    usable = stroke["mrs"].between(1, 5).sum()
+    assert f"{usable} are usable" in run(f"fit {options} --out m.skdtm")
+    run(f"predict m.skdtm {TABLE} --no-id --out p.csv")
+    assert pd.read_csv("p.csv")["id"].tolist() == list(range(2, 50))

@@ -231,3 +231,8 @@ def test_real_tables_agree_with_pandas(shared_data, name):
     ours = read_table(shared_data / name).select_dtypes("number")
     theirs = pd.read_csv(shared_data / name, low_memory=False).select_dtypes("number")
     np.testing.assert_allclose(ours, theirs, rtol=1e-12)
+
+
+def test_a_star_stands_for_any_text(read):
+    table = read("a [1]_rna,b_rna,c,d*\n1,2,3,4\n", columns=["*_rna", "a [1]*", "d*"])
+    assert list(table) == ["a [1]_rna", "b_rna", "d*"]

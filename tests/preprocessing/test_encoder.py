@@ -50,6 +50,8 @@ def test_weighted_fit_matches_scikit_learn_on_repeated_rows(impute, strategy):
     rng = np.random.default_rng(0)
     values = rng.integers(0, 9, (30, 40)).astype(float)
     values[rng.random(values.shape) < 0.2] = np.nan
+    values[:12, ::2] = 7  # a clear mode
+    values = values[:, :: 2 if impute == "mode" else 1]
     imputer = SimpleImputer(strategy=strategy) if strategy else None
     for weights in (np.ones(30, int), rng.integers(0, 4, 30)):
         reference = make_pipeline(imputer, StandardScaler())
@@ -144,3 +146,10 @@ def test_unusable_column_is_named_with_its_cell(cells, message):
 def test_stray_text_at_prediction(table):
     with pytest.raises(DataError, match="'age' holds 'old' in row sub-0"):
         TableEncoder().fit(table).transform(table.assign(age="old"))
+
+
+def test_tied_modes_give_the_central_value():
+    table = pd.DataFrame(
+        {"a": [9, 1, 5, 2, 30, np.nan, np.nan], "b": [1, 1, 4, 4, 9, 9, 3]}
+    )
+    assert_array_equal(TableEncoder(impute="mode").fit(table).fill_, [5, 4])
