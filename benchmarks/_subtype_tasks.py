@@ -1,32 +1,56 @@
 """The real tables on which the causal CNN is measured."""
 
-import os
-import sys
-from pathlib import Path
+import warnings
 
+import numpy as np
 import pandas as pd
+from _harness import shared_data
+from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+from skdtm import read_cohort
+from skdtm.io import ScanLoader
 
 ADMISSION = ["RDELAY", "RCONSC", "SEX", "AGE", "RSLEEP", "RATRIAL", "RCT", "RVISINF"]
 ADMISSION += ["RHEP24", "RASP3", "RSBP"]
 DEFICITS = [f"RDEF{i}" for i in range(1, 9)]
 
 
-def data_folder():
-    default = Path(__file__).parents[2] / "shared" / "data"
-    folder = Path(os.environ.get("SKDTM_DATA", default))
-    if not folder.is_dir():
-        print("Skipped: set SKDTM_DATA to the folder of real cohorts.")
-        sys.exit()
-    return folder
+def baseline(classifier):
+    """Put a scikit-learn classifier behind the usual imputation, coding and scaling."""
+    numbers = make_pipeline(SimpleImputer(strategy="median"), StandardScaler())
+    encode = make_column_transformer(
+        (numbers, make_column_selector(dtype_include="number")),
+        remainder=OneHotEncoder(handle_unknown="ignore", sparse_output=False),
+    )
+    return make_pipeline(encode, classifier)
 
 
 def ist_tasks():
     """Six-month outcome and Oxfordshire subtype, from what is known at admission."""
     columns = [*ADMISSION, *DEFICITS, "STYPE"]
-    path = data_folder() / "ist" / "IST.csv"
+    path = shared_data("ist/IST.csv")
     ist = pd.read_csv(path, usecols=[*columns, "OCCODE"], encoding="latin-1")
     known, typed = ist[ist.OCCODE.between(1, 4)], ist[ist.STYPE != "OTH"]
     return {
         "IST outcome": (known[columns], known.OCCODE),
         "IST subtype": (typed[ADMISSION], typed.STYPE),
     }
+
+
+def soop_task(n_patients=None):
+    """TOAST subtype, from six clinical columns and the lesion's size and place."""
+    images = {"lesion": "lesions/bwsr{participant_id}_lesion.nii.gz"}
+    with warnings.catch_warnings(action="ignore"):  # not every patient has a mask
+        cohort = read_cohort(shared_data("soop/participants.tsv"), images=images)
+    cohort = cohort.dropna(subset=["lesion", "etiology"])[:n_patients]
+    masks = cohort[["lesion"]]
+    blocks = ScanLoader(image_shape=(4, 4, 3)).fit(masks).load(masks)[:]
+    load = pd.DataFrame(blocks.reshape(len(cohort), -1), cohort.index).clip(lower=0)
+    X = cohort[["sex", "age", "race", "priorstroke", "bmi", "nihss"]].assign(
+        log_volume=np.log(load.mean(axis=1) + 1e-6),
+        n_blocks=(load > 1e-4).sum(axis=1),
+    )
+    return X.join(np.cbrt(load).add_prefix("block_")), cohort["etiology"]

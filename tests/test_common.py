@@ -16,6 +16,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import skdtm.models
 import skdtm.preprocessing
+from skdtm.active import ActiveLearningClassifier
 from skdtm.datasets import make_stroke_cohort
 from skdtm.exceptions import DataError
 
@@ -32,8 +33,9 @@ EXPECTED_FAILURES = {
         "check_sample_weight_equivalence_on_dense_data": (
             "repeated rows fall into other minibatches than weighted ones"
         )
-    }
+    },
 }
+EXPECTED_FAILURES["ActiveLearningClassifier"] = EXPECTED_FAILURES["CausalCNNClassifier"]
 
 
 def discover():
@@ -41,6 +43,7 @@ def discover():
         for name, cls in inspect.getmembers(package, inspect.isclass):
             if issubclass(cls, BaseEstimator):
                 yield cls(**QUICK.get(name, {}))
+    yield ActiveLearningClassifier(skdtm.models.CausalCNNClassifier(max_epochs=10))
 
 
 ESTIMATORS = list(discover())

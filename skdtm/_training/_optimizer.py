@@ -5,6 +5,7 @@ from collections import defaultdict
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adamw import adamw
 
 from skdtm.nn import Network
 
@@ -33,6 +34,39 @@ class Optimizer(torch.optim.AdamW):
         self._n_averaged = 0
         # The average while training; the latest weights while the average is in use.
         self._spare: list[Tensor] = []
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Drop the gradients."""
+        for weight in self._weights:
+            weight.grad = None
+
+    @torch.no_grad()
+    def step(self) -> None:  # type: ignore[override]
+        """Take AdamW's step without its bookkeeping, which small networks feel."""
+        for group in self.param_groups:
+            weights = [w for w in group["params"] if w.grad is not None]
+            states = [self.state[w] for w in weights]
+            for weight, state in zip(weights, states, strict=True):
+                if not state:
+                    state["step"] = weight.new_zeros((), dtype=torch.float32)
+                    state["exp_avg"] = torch.zeros_like(weight)
+                    state["exp_avg_sq"] = torch.zeros_like(weight)
+            adamw(
+                weights,
+                [weight.grad for weight in weights],
+                [state["exp_avg"] for state in states],
+                [state["exp_avg_sq"] for state in states],
+                [],
+                [state["step"] for state in states],
+                fused=True,
+                amsgrad=False,
+                beta1=group["betas"][0],
+                beta2=group["betas"][1],
+                lr=group["lr"],
+                weight_decay=group["weight_decay"],
+                eps=group["eps"],
+                maximize=False,
+            )
 
     def scale_rate(self, factor: float) -> None:
         """Multiply the learning rate from now on."""

@@ -8,11 +8,11 @@ import pandas as pd
 from scipy.optimize import minimize
 from scipy.special import logsumexp, softmax
 from sklearn.base import ClassifierMixin
-from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
 from skdtm._training import Rows
 from skdtm.exceptions import DataError, listing
+from skdtm.metrics._auc import WeightedAUC
 from skdtm.models._base import NetworkEstimator
 from skdtm.models._cohort import TrainingCohort
 from skdtm.models._labels import select_classes
@@ -148,8 +148,7 @@ class SoftmaxClassifier(NetworkClassifier):
         if len(present := np.unique(codes)) > 1:
             scores = self._log_proba(latent).numpy()
             aucs = [
-                roc_auc_score(codes == k, scores[:, k], sample_weight=weight)
-                for k in present
+                WeightedAUC(codes == k, scores[:, k])(weight[None]) for k in present
             ]
             self.validation_auc_ = float(np.mean(aucs))
 

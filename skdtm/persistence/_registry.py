@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator
 
 # Files hold the names on the left, so the code on the right is free to move.
 _HOMES = {
+    "skdtm.ActiveLearningClassifier": "skdtm.active",
     "skdtm.Augment": "skdtm.nn",
     "skdtm.CausalCNNClassifier": "skdtm.models",
     "skdtm.DTMClassifier": "skdtm.models",

@@ -1,5 +1,6 @@
 """Displays that draw results and keep the numbers they drew."""
 
+from skdtm.plot._active import ActiveLearningDisplay
 from skdtm.plot._decision_curve import DecisionCurveDisplay
 from skdtm.plot._forest import ForestDisplay
 from skdtm.plot._maps import MapDisplay, MeanMapDisplay
@@ -13,6 +14,7 @@ from skdtm.plot._survival_agreement import (
 from skdtm.plot._survival_curves import RiskGroupDisplay, SurvivalCurveDisplay
 
 __all__ = [
+    "ActiveLearningDisplay",
     "DecisionCurveDisplay",
     "ForestDisplay",
     "MapDisplay",

@@ -1,0 +1,79 @@
+"""Teach a fitted estimator or Pipeline more, keeping what its first fit settled."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone, is_classifier
+from sklearn.pipeline import Pipeline
+from sklearn.utils import _safe_indexing
+
+
+def last_step(estimator: Any) -> Any:
+    """Return the estimator that ends a Pipeline, or the estimator itself."""
+    return last_step(estimator[-1]) if isinstance(estimator, Pipeline) else estimator
+
+
+def preprocess(estimator: Any, X: Any) -> Any:
+    """Return X as the last step sees it in prediction, where samplers do nothing."""
+    if not isinstance(estimator, Pipeline):
+        return X
+    for _, step in estimator.steps[:-1]:
+        if hasattr(step, "transform"):
+            X = step.transform(X)
+    return preprocess(estimator[-1], X)
+
+
+def update(estimator: Any, X: Any, y: Any, repeats: np.ndarray, **params: Any) -> None:
+    """Go on training in place, on the earlier rows followed by any new ones.
+
+    Row i trains `repeats[i]` times. Transformers stay as they are. A network of
+    skdtm is fine-tuned; any other last step is fitted again.
+    """
+    if isinstance(estimator, Pipeline):
+        _update_pipeline(estimator, X, y, repeats, params)
+    elif hasattr(estimator, "fine_tune"):
+        estimator.fine_tune(X, y, repeats=repeats, **params)
+    else:
+        X, y, params = repeat_rows(estimator, X, y, repeats, params)
+        estimator.fit(X, y, **params)
+
+
+def repeat_rows(
+    estimator: Any, X: Any, y: Any, repeats: np.ndarray, params: dict[str, Any]
+) -> tuple[Any, np.ndarray, dict[str, Any]]:
+    """Make the copies that `repeats` stands for; use all rows rather than lose a class."""
+    y = np.asarray(y)
+    if is_classifier(estimator) and not np.isin(y, y[repeats > 0]).all():
+        repeats = np.maximum(repeats, 1)
+    rows = np.repeat(np.arange(len(y)), repeats)
+    X = X if hasattr(X, "shape") or isinstance(X, list) else np.asarray(X)
+    params = {
+        name: _safe_indexing(value, rows) if np.shape(value)[:1] == (len(y),) else value
+        for name, value in params.items()
+    }
+    return _safe_indexing(X, rows), y[rows], params
+
+
+def _update_pipeline(
+    pipeline: Pipeline, X: Any, y: Any, repeats: np.ndarray, params: dict[str, Any]
+) -> None:
+    name, last = pipeline.steps[-1]
+    params = {
+        key.removeprefix(f"{name}__"): value
+        for key, value in params.items()
+        if key.startswith(f"{name}__") or "__" not in key
+    }
+    resamples = any(hasattr(step, "fit_resample") for _, step in pipeline.steps)
+    if resamples:
+        X, y, params = repeat_rows(last, X, y, repeats, params)
+    for _, step in pipeline.steps[:-1]:
+        if hasattr(step, "fit_resample"):
+            X, y = step.fit_resample(X, y)
+        elif hasattr(step, "transform"):
+            X = step.transform(X)
+    if resamples:
+        # A sampler reorders the rows, so a network that went on training could
+        # validate on patients it has learned from.
+        pipeline.steps[-1] = name, clone(last).fit(X, y, **params)
+    else:
+        update(last, X, y, repeats, **params)
