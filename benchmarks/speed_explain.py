@@ -112,21 +112,18 @@ measure(gradcam)
 peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 print(f"Peak memory of the process after training and both explainers: {peak:.2f} GB")
 
+
+def report(name, seconds):
+    print(f"  {name}: {seconds:.1f} s; skdtm is {seconds / ours.seconds:.0f}x as fast")
+
+
 print(f"\nOcclusion, {N_WINDOWS} windows at {SHAPE} ({args.threads} threads)")
-print(
-    f"  skdtm: {ours.seconds:.3f} s ({first.seconds:.3f} s on the first call), {ours.peak_mb:.0f} MB"
-)
+print(f"  skdtm: {ours.seconds:.3f} s, or {first.seconds:.3f} s on the first call")
 size, seconds = best_batch_size(plain(network))
-print(
-    f"  Captum, ordinary layers, batch {size}, scaled from {N_TIMED} windows: "
-    f"{seconds * N_WINDOWS:.1f} s; skdtm is {seconds * N_WINDOWS / ours.seconds:.0f}x as fast"
-)
+report(f"Captum, batch {size}, scaled from {N_TIMED} windows", seconds * N_WINDOWS)
 size, _ = best_batch_size(nullcontext())
 fused = measure(lambda: captum_occlusion(size))
-print(
-    f"  Captum, fused backbone, batch {size}, all windows: {fused.seconds:.1f} s; "
-    f"skdtm is {fused.seconds / ours.seconds:.0f}x as fast (target 75x)"
-)
+report(f"Captum on the fused backbone, batch {size}, all windows", fused.seconds)
 assert same_maps(ours.answer, fused.answer)
 
 peers = {f"Captum, batch {n}": lambda n=n: captum_gradcam(n) for n in (1, 4)}

@@ -14,7 +14,6 @@ from skdtm.datasets import _phantom as phantom
 
 __all__ = ["make_stroke_cohort"]
 
-ODDS_RATIOS = {"age": 1.05, "sex[M]": 0.7, "nihss": 1.12}
 CUTPOINTS = np.array([-2.6, -1.2, 0.0, 1.1, 2.2, 3.4])
 
 
@@ -25,6 +24,7 @@ CUTPOINTS = np.array([-2.6, -1.2, 0.0, 1.1, 2.2, 3.4])
         "folder": [str, PathLike, None],
         "lesion_effect": [Interval(Real, None, None, closed="neither")],
         "lesion_rate": [Interval(Real, 0, 1, closed="both")],
+        "age_odds_ratio": [Interval(Real, 0, None, closed="neither")],
         "age_correlation": [Interval(Real, -1, 1, closed="both")],
         "atrophy": ["boolean"],
         "random_state": [Integral, np.random.Generator, None],
@@ -38,6 +38,7 @@ def make_stroke_cohort(
     folder: str | Path | None = None,
     lesion_effect: float = 1.5,
     lesion_rate: float = 1.0,
+    age_odds_ratio: float = 1.05,
     age_correlation: float = 0.0,
     atrophy: bool = False,
     random_state: int | np.random.Generator | None = None,
@@ -61,6 +62,8 @@ def make_stroke_cohort(
         Log odds ratio per unit of ``truth.lesion_size``.
     lesion_rate : float, default=1.0
         Probability that a patient has a lesion.
+    age_odds_ratio : float, default=1.05
+        Odds ratio per year. Those of male sex and of an NIHSS point are 0.7 and 1.12.
     age_correlation : float, default=0.0
         Correlation between age and the normal variable behind the lesion's size.
     atrophy : bool, default=False
@@ -78,7 +81,7 @@ def make_stroke_cohort(
         ``truth`` holds ``odds_ratios`` (by term, given the lesion's size),
         ``lesion_effect``, ``cutpoints`` and, by patient, ``lesion_size`` (the
         mask's mean radius in units of 4% of the field of view), ``shift`` and
-        ``masks`` (a boolean array).
+        ``masks`` (a boolean array). ``ventricles`` marks the widest ventricles.
 
     Examples
     --------
@@ -107,7 +110,9 @@ def make_stroke_cohort(
     # Measured on the mask, so that the scan holds all there is to know of it.
     size = pd.Series(np.cbrt(6 / np.pi * masks.mean(axis=(1, 2, 3))) / 0.08, index)
 
-    odds_ratios = pd.Series(ODDS_RATIOS, name="ratio")
+    odds_ratios = pd.Series(
+        {"age": age_odds_ratio, "sex[M]": 0.7, "nihss": 1.12}, name="ratio"
+    )
     terms = np.column_stack([table.age - 68, (table.sex == "M") - 0.5, table.nihss - 8])
     shift = terms @ np.log(odds_ratios.to_numpy())
     shift = shift + lesion_effect * (size - 3.25 * lesion_rate)
@@ -133,6 +138,7 @@ def make_stroke_cohort(
         lesion_size=size.rename("lesion_size"),
         shift=shift.rename("shift"),
         masks=masks,
+        ventricles=phantom.ventricles(shape, widths.max()),
     )
     return Bunch(frame=pd.concat([*scans, table], axis=1), truth=truth)
 

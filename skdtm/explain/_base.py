@@ -14,13 +14,12 @@ import pandas as pd
 import torch
 from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.exceptions import NotFittedError
-from sklearn.frozen import FrozenEstimator
-from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from skdtm._validation import HasMethods
+from skdtm._wrappers import unwrap
 from skdtm.exceptions import DataError
 from skdtm.explain._explanation import Explanation
 
@@ -161,7 +160,12 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
         check_is_fitted(
             self, msg="%(name)s needs a trained model: fit it, or the explainer."
         )
-        model, inputs = _unwrap(getattr(self, "model_", self.model), X)
+        model, inputs = unwrap(getattr(self, "model_", self.model), X)
+        if not hasattr(model, "view"):
+            raise TypeError(
+                f"Cannot explain a {type(model).__name__}: give an skdtm estimator, or "
+                "a Pipeline or search that ends in one."
+            )
         view = model.view(inputs, target=self.target if target is None else target)
         if self._needs_scans and view.scans is None:
             raise DataError(
@@ -287,24 +291,4 @@ def maps_from_table(table: pd.DataFrame) -> np.ndarray:
             return voxels.to_numpy().reshape(-1, *shape)
     raise DataError(
         "The table must end in the voxel columns of an explainer, in order."
-    )
-
-
-def _unwrap(model: Any, X: Any) -> tuple[Any, Any]:
-    """Find the skdtm estimator inside wrappers, and what it receives for `X`."""
-    if isinstance(model, FrozenEstimator):
-        return _unwrap(model.estimator, X)
-    if isinstance(model, Pipeline):
-        for _, step in model.steps[:-1]:
-            # Samplers act only while training.
-            if step not in (None, "passthrough") and not hasattr(step, "fit_resample"):
-                X = step.transform(X)
-        return _unwrap(model[-1], X)
-    if hasattr(model, "view"):
-        return model, X
-    if hasattr(model, "best_estimator_"):
-        return _unwrap(model.best_estimator_, X)
-    raise TypeError(
-        f"Cannot explain a {type(model).__name__}: give an skdtm estimator, or a "
-        "Pipeline or search that ends in one."
     )

@@ -33,8 +33,9 @@ class GradCAM(BaseExplainer):
         An skdtm estimator that reads scans, or a Pipeline that ends in one.
     layer : str, default=None
         A module of the backbone, named as by ``named_modules``: ``"blocks.1"`` is
-        the second block of the built-in one. By default the last layer that has
-        more than one cell.
+        the second block of the built-in one. By default the last convolution, or
+        the last layer of another backbone, with 8×8 cells or more in the axial
+        plane. On 128×128×28 voxels that is the last convolution of all.
     signed : bool, default=False
         Keep negative values, which speak against the target. The method as
         published sets them to zero, so a map can be empty.

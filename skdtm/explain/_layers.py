@@ -11,6 +11,8 @@ from skdtm.exceptions import listing
 from skdtm.nn import ConvBackbone, plain
 
 _SLIDING = (nn.Conv3d, nn.MaxPool3d, nn.AvgPool3d)
+# On fewer cells a side, most touch the padding and a map shows mainly that.
+_MIN_CELLS = 8
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Layer:
 
 
 def find_layer(backbone: nn.Module, image: Tensor, layer: str | None) -> Layer:
-    """Return the named layer; by default the last that has more than one cell."""
+    """Return the named layer; by default the last one that is fine enough."""
     if type(backbone) is ConvBackbone:
         layers = _block_layers(backbone, np.array(image.shape[2:]))
     else:
@@ -51,7 +53,9 @@ def find_layer(backbone: nn.Module, image: Tensor, layer: str | None) -> Layer:
             "backbone has none. Use Occlusion or DeepSHAP."
         )
     if layer is None:
-        return ([found for found in layers if found.shape.prod() > 1] or layers)[-1]
+        if type(backbone) is ConvBackbone:
+            layers = [found for found in layers if found.name.endswith(".conv")]
+        return max(layers[::-1], key=lambda found: min(*found.shape[:2], _MIN_CELLS))
     # Estimators append these to a backbone that ends in feature maps.
     added = [nn.AdaptiveAvgPool3d, nn.Flatten]
     wrapped = [type(child) for child in backbone.children()][1:] == added
