@@ -37,7 +37,8 @@ print(f"{len(y)} patients, of whom {(~y['event']).sum()} are censored")
 
 # Hold out a quarter of the patients, with their share of the deaths.
 folds = metrics.EventStratifiedKFold(4, shuffle=True, random_state=0)
-train, test = next(folds.split(X, y, cohort.get("patient")))
+patient = cohort.get("patient", cohort.index).to_numpy()  # some have several visits
+train, test = next(folds.split(X, y, patient))
 X_train, y_train, X_test, y_test = X.iloc[train], y[train], X.iloc[test], y[test]
 
 # Scans are worth their trouble only if they beat age alone, so fit both.
@@ -45,13 +46,13 @@ age_only = SurvivalCNNRegressor().fit(X_train[["age"]], y_train)
 model = SurvivalCNNRegressor(image=sequences, random_state=0)
 if args.small:
     model.set_params(image_shape=(12, 14, 10), max_epochs=5)
-model.fit(X_train, y_train)
+model.fit(X_train, y_train, groups=patient[train])
 
 scores = {
     name: {
         "C-index": fitted.score(inputs, y_test),
         "Brier score": -metrics.neg_integrated_brier_scorer(fitted, inputs, y_test),
-        "BraTS accuracy": metrics.brats_metrics(
+        "BraTS accuracy on deaths": metrics.brats_metrics(
             y_test, fitted.predict(inputs)
         ).accuracy,
     }

@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+
+from skdtm import SurvivalCNNRegressor
+from skdtm.datasets import make_glioma_cohort
+from skdtm.exceptions import DataError
+from skdtm.explain import DeepSHAP, GradCAM, Occlusion
+
+
+@pytest.fixture(scope="module")
+def cohort():
+    return make_glioma_cohort(
+        120, shape=(12, 12, 8), tumour_effect=2, censoring=0, random_state=0
+    )
+
+
+@pytest.fixture(
+    scope="module", params=[{"n_members": 2}, {"conv": "2d"}, {"loss": "mse"}], ids=str
+)
+def fitted(request, cohort):
+    X = cohort.frame[["t1ce", "flair", "age"]]
+    model = SurvivalCNNRegressor(
+        ["t1ce", "flair"],
+        backbone=(8, 8),
+        max_epochs=12,
+        learning_rate=5e-3,
+        cross_fit=0,
+        random_state=0,
+        **request.param,
+    )
+    return model.fit(X, cohort.target), X
+
+
+def test_shap_shares_out_the_predicted_days(fitted, cohort):
+    model, X = fitted
+    by_size = cohort.truth.tumour_size.to_numpy().argsort()
+    patients, background = X.iloc[by_size[[0, -1]]], X.iloc[by_size[58:62]]
+    explanation = DeepSHAP(model, background=background).explain(patients)
+    scan = explanation.maps.sum(axis=(1, 2, 3))
+    gain = model.predict(patients) - model.predict(background).mean()
+    np.testing.assert_allclose(scan + explanation.features["age"], gain, rtol=2e-3)
+    assert scan[0] > 0 > scan[1]
+
+
+def test_occlusion_is_the_change_in_days(fitted):
+    model, X = fitted
+    view = model.view(X[:1])
+    batch = view.batch([0])
+    batch["image"][:, :, :6] = 0
+    members = zip(view.weights, view.networks, strict=True)
+    hidden = view.scalar(sum(weight * net(**batch) for weight, net in members), [0])
+    (drop,) = Occlusion(model, window=(6, 12, 8), stride=(6, 12, 8)).explain(X[:1]).maps
+    np.testing.assert_allclose(
+        drop[:6], model.predict(X[:1])[0] - hidden.item(), atol=0.5
+    )
+
+
+def test_a_large_tumour_counts_against_survival(fitted, cohort):
+    model, X = fitted
+    largest = cohort.truth.tumour_size.argmax()
+    (cam,) = GradCAM(model, signed=True).explain(X.iloc[[largest]]).maps
+    assert cam[cohort.truth.masks[largest]].mean() < 0
+
+
+def test_there_is_no_class_to_explain(fitted):
+    model, X = fitted
+    with pytest.raises(DataError, match="predicted time"):
+        GradCAM(model, target=1).explain(X[:1])
