@@ -34,6 +34,7 @@ def tidy(text: str) -> str:
 
 def level_key(text: str) -> str:
     """Reduce tidy text to what all spellings of its category share."""
+    text = unicodedata.normalize("NFKC", text).removesuffix(".")
     return text if _GENOTYPE.fullmatch(text) else text.casefold()
 
 

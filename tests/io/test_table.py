@@ -98,6 +98,8 @@ SAVINGS = {
     "missing words": CLEAN.replace(",,", ",NA,").replace(",\n", ",n/a\n"),
     "missing dashes": CLEAN.replace(",,", ",-,").replace(",\n", ",.\n"),
     "letter case": CLEAN.replace("54,M", "54, m").replace("true", "TRUE"),
+    "full stop": CLEAN.replace("54,M", "54,M."),
+    "wide letters": CLEAN.replace("54,M", "54,\N{FULLWIDTH LATIN CAPITAL LETTER M}"),
     "capped age": CLEAN.replace("89", "89+"),
 }
 
