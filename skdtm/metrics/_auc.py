@@ -157,7 +157,7 @@ def pooled_delong(
     gap = aucs[0] - aucs[1]
     error = _standard_error(influence[0] - influence[1], event, patients)
     with np.errstate(divide="ignore"):
-        z = 0.0 if gap == 0 and error == 0 else float(gap / error)
+        z = 0.0 if gap == 0 and error == 0 else float(np.divide(gap, error))
     return DeLongResult(a, b, estimate(gap, error, -1), z, float(2 * ndtr(-abs(z))))
 
 
@@ -173,12 +173,12 @@ def _influence(event: np.ndarray, score: np.ndarray) -> tuple[float, np.ndarray]
 
 def _standard_error(
     influence: np.ndarray, event: np.ndarray, patients: np.ndarray
-) -> np.floating:
+) -> float:
     cases = np.bincount(patients, influence * event)
     controls = np.bincount(patients, influence * ~event)
     sizes = np.array([len(np.unique(patients[k])) for k in (event, ~event, ...)])
     if sizes.min() < 2:
-        return np.float64(np.nan)
+        return np.nan
     sums = np.array([cases @ cases, controls @ controls, 2 * cases @ controls])
     return np.sqrt(np.maximum(sums @ (sizes / (sizes - 1)), 0))
 

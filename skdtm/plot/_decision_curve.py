@@ -92,7 +92,7 @@ class DecisionCurveDisplay:
         lines = ax.plot(levels, self.benefit.to_numpy())
         lines += ax.plot(levels, self.treat_all, "--", color="0.5", linewidth=1)
         lines.append(ax.axhline(0, color="0.2", linewidth=1))
-        top = max(self.benefit.max(axis=None), self.treat_all.max(), 0.01)
+        top = max(self.benefit.to_numpy().max(), self.treat_all.max(), 0.01)
         ax.set(xlabel="Risk at which one would act", ylabel="Net benefit per patient")
         ax.set_ylim(-0.12 * top, 1.08 * top)
         names = [*map(literal, self.benefit.columns), "Treat all", "Treat none"]

@@ -195,7 +195,7 @@ def _subgroup_labels(
 ) -> dict[str, pd.Series]:
     """Pick the first few categories, or cut the columns named into thirds."""
     labels = {}
-    for name in table if names is None else names:
+    for name in table.columns if names is None else names:
         column = as_levels(table[name], 2 if names is None else _SUBGROUP_LEVELS)
         if names is not None:
             numeric = column.dtype != "category"

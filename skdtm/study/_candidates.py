@@ -91,7 +91,7 @@ def user_candidate(
     named = _named_columns(model, [*scans, *ids])
     withheld = [column for column in [*scans, *ids] if column not in named]
     _forget(model, withheld, name)
-    columns = [column for column in X if column not in withheld]
+    columns = [column for column in X.columns if column not in withheld]
     if not columns:
         raise DataError(
             f"Model {name!r} names no scan column, and X has no others. Set its image=."
@@ -156,9 +156,10 @@ def _twin(model: Candidate, features: list[str], null: Candidate) -> Candidate |
         return null
     # A model that picks out only its scans is best held against the plain table.
     first = next((p[0] for p in _pipelines(estimator)), None)
-    picks = isinstance(first, ColumnTransformer) and first.remainder == "drop"
-    if picks and not any(callable(c) or len(c) for _, _, c in first.transformers):
-        return None
+    if isinstance(first, ColumnTransformer) and first.remainder == "drop":
+        picks = [chosen for _, step, chosen in first.transformers if step != "drop"]
+        if not any(callable(chosen) or len(chosen) for chosen in picks):
+            return None
     columns = [column for column in model.columns if column not in model.scans]
     return Candidate(
         f"{model.name} without scans", estimator, columns, [], "twin", null

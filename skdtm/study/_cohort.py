@@ -13,8 +13,10 @@ from skdtm.exceptions import DataError, listing
 from skdtm.io._scan_cells import as_scan, is_missing, scan_key
 from skdtm.io._scan_loader import ScanLoader
 from skdtm.io._scan_source import Source, scan_digest
+from skdtm.models._base import NetworkEstimator
 from skdtm.models._scan_mixin import ScanMixin
 from skdtm.preprocessing._checks import require_columns
+from skdtm.preprocessing._encoder import TableEncoder
 from skdtm.preprocessing._frame import as_frame
 from skdtm.study._candidates import Candidate
 from skdtm.study._target import as_columns
@@ -54,7 +56,7 @@ def read_rows(X: Any, y: Any, groups: Any, test: Sequence[Any] | None) -> Cohort
         raise DataError("test must be (X, y) or (X, y, groups).")
     by_name = groups if isinstance(groups, str) else None
     outside = _read(test[0], test[1], test[2] if test[2:] else by_name, outside=True)
-    require_columns(outside.X, list(inside.X))
+    require_columns(outside.X, list(inside.X.columns))
     if outside.outcome.shape[1] != inside.outcome.shape[1]:
         raise DataError("The y of test must be of the same kind as y.")
     who = pd.concat([inside.who, outside.who], ignore_index=True)
@@ -138,6 +140,15 @@ def statuses(cohort: Cohort, models: Sequence[Candidate]) -> np.ndarray:
                 f"No patient of {'test' if side else 'X'} is left: {reasons}."
             )
     return status
+
+
+def check_table(X: pd.DataFrame, models: Sequence[Candidate]) -> None:
+    """Report a faulty cell now, and not once the fold that holds it out has trained."""
+    for model in models:
+        if isinstance(model.estimator, NetworkEstimator):
+            others = [*model.scans, *model.estimator._fit_only_columns()]
+            table = X[model.columns].drop(columns=others)
+            TableEncoder().fit(table.select_dtypes(exclude="number"))
 
 
 def check_scans(X: pd.DataFrame, models: Sequence[Candidate]) -> None:

@@ -31,7 +31,7 @@ def readable(X: pd.DataFrame) -> pd.DataFrame:
             column = Column(series)
             if levels := column.learn_levels(np.ones(len(X))):
                 codes = np.nan_to_num(column.as_codes(levels), nan=-1).astype(int)
-                columns[name] = pd.Categorical.from_codes(codes, levels)
+                columns[name] = pd.Categorical.from_codes(codes, pd.Index(levels))
             else:
                 columns[name] = column.as_numbers()
     return pd.DataFrame(columns, pd.RangeIndex(len(X)))

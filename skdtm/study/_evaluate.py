@@ -134,10 +134,10 @@ def evaluate(
     if folder is not None:
         open_folder(folder)
 
-    ids = [getattr(layers(model)[-1], "group", None) for model in named.values()]
-    ids = [name for name in [groups, *ids] if isinstance(name, str)]
+    own = [getattr(layers(model)[-1], "group", None) for model in named.values()]
+    ids = [name for name in [groups, *own] if isinstance(name, str)]
     given = _cohort.read_rows(X, y, ids[0] if groups is None and ids else groups, test)
-    scans = [name for name, column in given.X.items() if is_scan_column(column)]
+    scans = [name for name in given.X.columns if is_scan_column(given.X[name])]
     chosen = [
         _candidates.user_candidate(name, model, given.X, scans, ids)
         for name, model in named.items()
@@ -148,10 +148,11 @@ def evaluate(
     outcome, target = read_outcome(
         cohort.outcome, list(named.values()), inside, ordinal, cut
     )
-    n_given = np.count_nonzero(~given.who["outside"])
+    n_given = int((~given.who["outside"]).sum())
     folds = make_folds(
         cv, n_repeats, random_state, cohort, target, outcome.strata(target), n_given
     )
+    _cohort.check_table(cohort.X, chosen)
     _cohort.check_scans(cohort.X, chosen)
     refuse_leaks(folds, cohort, sorted({c for m in chosen for c in m.images}))
 
@@ -167,7 +168,8 @@ def evaluate(
             stacklevel=3,
         )
 
-    candidates = _candidates.add_baselines(chosen, list(table), outcome, len(table))
+    features = list(table.columns)
+    candidates = _candidates.add_baselines(chosen, features, outcome, len(table))
     for candidate in candidates:
         _candidates.prepare(candidate, outcome, random_state)
     plan = Plan(
@@ -182,7 +184,7 @@ def evaluate(
         "versions": versions(),
     }
     study = Assembly(
-        plan, results, given, status, list(table), subgroups, flags, settings
+        plan, results, given, status, features, subgroups, flags, settings
     ).study()
     if folder is not None:
         _write(study, folder)

@@ -77,10 +77,12 @@ class Plan:
         finished = Parallel(n_jobs, batch_size=1, return_as="generator_unordered")(
             calls
         )
+        # Baselines take next to no time, and would make the time left swing.
+        counted = [candidate.role == "model" for candidate, _ in tasks]
         with tqdm(
             desc="Fitting folds",
-            total=len(tasks),
-            initial=len(done),
+            total=sum(counted),
+            initial=sum(counted[i] for i in done),
             unit="fit",
             smoothing=0,
             delay=3,
@@ -90,7 +92,7 @@ class Plan:
                 if paths:
                     _archive.write(paths[i], "fold", result)
                 done[i] = result
-                progress.update()
+                progress.update(counted[i])
         step = len(self.candidates)
         return {
             candidate: [done[i] for i in range(start, len(tasks), step)]

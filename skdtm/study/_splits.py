@@ -112,7 +112,11 @@ def _renumbered(cv: Any, kept: np.ndarray, n_given: int) -> Iterator[Pair]:
 def refuse_leaks(folds: Sequence[Fold], cohort: Cohort, images: Sequence[str]) -> None:
     """Refuse a row, a patient or the voxels of a scan on both sides of a split."""
     who = cohort.who
-    patients = [who.index.to_numpy(), who["id"].where(who["named"]), cohort.groups]
+    patients: list[Any] = [
+        who.index.to_numpy(),
+        who["id"].where(who["named"]),
+        cohort.groups,
+    ]
     keys = [pd.factorize(key)[0][:, None] for key in patients if key is not None]
     digests = cohort.X[list(images)].map(scan_digest)
     if digests.shape[1] > 1:

@@ -201,6 +201,7 @@ def test_groups_reach_a_model_behind_a_search_or_sampler(table):
     np.testing.assert_allclose(errors["search"], once["se"], rtol=0.1)
 
 
+@pytest.mark.filterwarnings("ignore:The groups parameter is ignored")
 def test_a_patient_on_both_sides_is_refused(table):
     twice = table.iloc[np.arange(480) % 240]
     with pytest.raises(DataError, match=r"Patient p000.* both sides"):
@@ -337,6 +338,7 @@ def test_any_regressor_can_be_studied(table):
 
 def test_mistakes_are_named(table):
     X, y, model = table[FEATURES], table["poor"], DTMClassifier()
+    crp = y.astype(str).mask(y.index == "p007", "<5")
     for message, arguments, options in [
         ("different orders", (model, X, y[::-1]), {}),
         ("X has 240 rows, but y has 9", (model, X, y[:9]), {}),
@@ -349,6 +351,7 @@ def test_mistakes_are_named(table):
         ("groups is missing", (model, X, y), {"groups": y.where(y > 0)}),
         ("at most the 240 patients", (model, X, y), {"cv": 300}),
         ("cut=3", (model, X, table["grade"]), {"cut": 3}),
+        ("'<5' in row p007", (model, X.assign(crp=crp), y), {"cv": [([1], [0])]}),
         ("no feature", (model, X, y), {"subgroups": ["site"]}),
     ]:
         with pytest.raises(DataError, match=message):

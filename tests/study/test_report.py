@@ -190,7 +190,7 @@ def test_other_studies_have_a_page(table, case, tmp_path):
             "Outside cohort",
         ),
         "mse": (
-            (SurvivalCNNRegressor(loss="mse", max_epochs=1), X, 100.0 - X["age"]),
+            (SurvivalCNNRegressor(loss="mse", max_epochs=1), X, 100.0 + grade),
             {},
             "Predicted and observed time",
         ),
@@ -201,6 +201,7 @@ def test_other_studies_have_a_page(table, case, tmp_path):
     assert not re.search(r"\bnan\b", re.sub('"data:[^"]*"', "", text))
 
 
+@pytest.mark.filterwarnings("ignore::skdtm.exceptions.SeparationWarning")
 def test_a_leak_is_announced_and_a_failed_write_keeps_the_old_page(table, tmp_path):
     with pytest.warns(DataWarning, match="nearly determines"):
         study = evaluate(DummyClassifier(), table[["grade"]], table["poor"])

@@ -93,6 +93,7 @@ def test_ratios_adjust_for_held_out_image_scores(stroke, dtm):
         )
 
 
+@pytest.mark.filterwarnings("ignore::skdtm.exceptions.SeparationWarning")
 def test_leave_one_out_ratios_are_adjusted_too(stroke, dtm):
     X, y = stroke[["dwi", "age"]][:12], np.arange(12) % 2
     coef = evaluate(dtm, X, y, cv=LeaveOneOut()).odds_ratios["coef"]

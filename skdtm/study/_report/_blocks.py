@@ -10,6 +10,7 @@ import matplotlib.style
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
 from skdtm.study._study import Study
 
@@ -86,7 +87,7 @@ def picture(
     size: tuple[float, float] = (4.8, 4.1),
 ) -> Picture:
     """Draw on a figure in the report's style, without touching pyplot's state."""
-    style = {**_STYLE, "axes.prop_cycle": matplotlib.cycler(color=colours)}
+    style = {**_STYLE, "axes.prop_cycle": cycler(color=colours)}
     file = io.BytesIO()
     with matplotlib.style.context(["default", style]), warnings.catch_warnings():
         # Text is stored as text, so the reader's browser supplies the glyphs.
@@ -94,7 +95,7 @@ def picture(
         figure = Figure(size, layout="constrained")
         draw(figure)
         for ax in figure.axes:
-            if any(len(line.get_xdata()) > _MANY_POINTS for line in ax.lines):
+            if any(np.size(line.get_xdata()) > _MANY_POINTS for line in ax.lines):
                 ax.set_rasterization_zorder(2.1)
         metadata = dict.fromkeys(["Date", "Creator", "Format", "Type"])
         figure.savefig(file, format="svg", dpi=150, metadata=metadata)
@@ -120,6 +121,11 @@ def number(value: float, sign: str = "") -> str:
     digits = 3 if size < 10 else 1 if size < 1000 else 0
     form = ".2e" if size >= 1e9 else f",.{digits}f"
     return f"{value:{sign}z{form}}".replace("-", "−")
+
+
+def records(table: pd.DataFrame) -> list[Any]:
+    """List the rows of a table, with its columns as their attributes."""
+    return list(table.itertuples())
 
 
 def span(row: Any, sign: str = "") -> str:

@@ -140,7 +140,8 @@ def _confusion(outcome: Classes, frame: pd.DataFrame, ax: Axes) -> None:
 
 def _agreement(frame: pd.DataFrame, ax: Axes) -> None:
     ax.plot(frame["observed"], frame["predicted"], "o", markersize=3, alpha=0.5)
-    ax.axline([frame["observed"].mean()] * 2, slope=1, color="0.6", linestyle="--")
+    middle = frame["observed"].mean()
+    ax.axline((middle, middle), slope=1, color="0.6", linestyle="--")
     ax.set(xlabel="Observed", ylabel="Predicted")
 
 

@@ -113,7 +113,8 @@ class Imaging:
 
     def browser(self, ids: bool) -> dict[str, Any]:
         """Return the scans that were kept, and the points that link to them."""
-        data, patients = self.data, []
+        data = self.data
+        patients: list[dict[str, Any]] = []
         places = pd.Index(data["rows"]).get_indexer(data["shown"])
         for place, scan, overlay in zip(
             places, data["scans"], data["overlays"], strict=True

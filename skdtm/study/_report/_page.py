@@ -28,7 +28,7 @@ def _sections(study: Study, imaging: list[Imaging]) -> list[Section]:
         blocks = [*_tables.cohort(study.outside), *scores(study.outside)]
         outside = [replace(block, name=f"outside_{block.name}") for block in blocks]
     shown = list(_figures.shown_predictions(study))
-    effects = [
+    effects: list[Table | Picture] = [
         *_figures.forest(study),
         *_tables.ratios(study),
         *_tables.proportional_odds(study),
@@ -39,7 +39,7 @@ def _sections(study: Study, imaging: list[Imaging]) -> list[Section]:
         Section("cohort", "Cohort and missing data", [*_tables.cohort(study)]),
         Section("performance", "Performance", scores(study)),
         Section("outside", "Outside cohort", outside),
-        Section("effects", "Effects of the table's columns", [*effects]),
+        Section("effects", "Effects of the table's columns", effects),
         Section("robustness", "Subgroups and uncertain cases", [*robustness]),
         Section("maps", "Where the model looks", [*maps]),
         Section("training", "Training", [*_figures.training(study)]),

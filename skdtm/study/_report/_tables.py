@@ -9,7 +9,7 @@ import pandas as pd
 from skdtm.study._cohort import KEPT
 from skdtm.study._describe import MIN_GROUP
 from skdtm.study._outcomes import Classes
-from skdtm.study._report._blocks import Cell, Table, number, p_value, span
+from skdtm.study._report._blocks import Cell, Table, number, p_value, records, span
 from skdtm.study._report._words import NOTABLE_SMD, is_general, metric_label
 from skdtm.study._study import Study
 
@@ -109,7 +109,7 @@ def comparisons(study: Study) -> list[Table]:
             Cell(p_value(row.p), row.test),
             Cell(p_value(row.p_adjusted)),
         ]
-        for row in data.itertuples()
+        for row in records(data)
     ]
     caption = (
         "Paired differences with 95% intervals, conditional on the fitted models. "
@@ -133,7 +133,7 @@ def ratios(study: Study) -> list[Table]:
     models = data.drop_duplicates("model")
     header = [
         Cell(row.model, f"{row.kind}, {'with' if row.imaging else 'without'} imaging")
-        for row in models.itertuples()
+        for row in records(models)
     ]
     rows = _crosstab(data, ["term"], "model", lambda row: Cell(row.term), cell)
     caption = " ".join(models["meaning"].unique())
@@ -160,7 +160,7 @@ def proportional_odds(study: Study) -> list[Table]:
     data = study.proportional_odds
     if data.empty:
         return []
-    cuts = [column for column in data if column.startswith("ratio[")]
+    cuts = [column for column in data.columns if column.startswith("ratio[")]
     rows = [
         [
             Cell(row["term"]),

@@ -144,7 +144,7 @@ def _answer(study: Study, test: Any, imaging: bool, n_tests: int) -> Answer:
     ranking = study.compare(test.model).set_index("metric", drop=False)
     for metric in ("c_index", "auc_at_cut", "auc"):
         if metric in ranking.index and metric != test.metric:
-            row = ranking.loc[metric]
+            row: Any = ranking.loc[metric]
             sentences.append(
                 f"{_pair(study, test, metric)}, a difference of "
                 f"{number(row['difference'], '+')} ({span(row, '+') or 'no interval'})."
