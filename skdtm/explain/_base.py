@@ -14,9 +14,10 @@ import pandas as pd
 import torch
 from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.exceptions import NotFittedError
-from sklearn.utils import Tags
+from sklearn.utils import Tags, _safe_indexing
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
+from tqdm.auto import tqdm
 
 from skdtm._validation import HasMethods
 from skdtm._wrappers import unwrap
@@ -82,7 +83,7 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
         """
         self._validate_params()
         self.model_ = clone(self.model).fit(X, y, **fit_params)
-        view = self._view(X)
+        view = self._view(_safe_indexing(X, [0]))
         self.map_shape_ = None if view.scans is None else tuple(view.scans.shape[2:])
         self.explained_features_ = self._feature_names(view)
         return self
@@ -187,7 +188,16 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
         n_rows, names = len(view.index), self._feature_names(view)
         features = np.zeros((2, n_rows, len(names)))
         maps, details = None, []
-        for row, result in enumerate(self._attribute(view)):
+        # Shown only in a terminal or notebook, once the wait is long.
+        results = tqdm(
+            self._attribute(view),
+            "Explaining",
+            n_rows,
+            leave=False,
+            delay=5,
+            disable=None,
+        )
+        for row, result in enumerate(results):
             if result.features is not None:
                 features[:, row] = _mean_and_spread(result.features, view.weights)
             if result.maps is not None:

@@ -34,7 +34,8 @@ class DeepSHAP(BaseExplainer):
     Values are in the output's units: probability, or time for a survival model.
     A patient's map and features add up to the prediction less the base value,
     which is the mean output for the background. The terms of a categorical column
-    are added together, and so are the channels of a voxel.
+    are added together, and so are the channels of a voxel. Any other input, such as
+    a fusion model's genes, stays the patient's own and counts towards the base value.
 
     The values come from shap's ``DeepExplainer``. Where they do not add up to
     within 0.1%, as with attention or layer normalisation, integrated gradients
@@ -48,7 +49,7 @@ class DeepSHAP(BaseExplainer):
     background : DataFrame or array, default=None
         Reference patients, with the columns of X; time grows with their number.
         By default one blank patient, whose scan is 0 after normalisation and whose
-        columns are at their training means.
+        encoded columns are 0, which is their training mean where they are standardised.
     target : label or str, default=None
         A class, or an ordinal cut such as ``">2"``. By default each patient's
         predicted class, or the median time for a survival model.
@@ -153,12 +154,14 @@ def _share_out(
         shares, details = attempt("DeepSHAP", deep_shares)
         if details["residual"] < TOLERANCE:
             return shares, details
-    integrate = partial(
-        integrated_shares,
-        tolerance=TOLERANCE * scale / 50,
-        batch_size=max(1, _batch_size(inputs) // len(view.networks)),
-    )
-    shares, details = attempt("integrated gradients", integrate)
+    batch_size = max(1, _batch_size(inputs) // len(view.networks))
+    for part in (1 / 30, 1 / 500):  # of the tolerance, that each step may use
+        integrate = partial(
+            integrated_shares, tolerance=part * TOLERANCE * scale, batch_size=batch_size
+        )
+        shares, details = attempt("integrated gradients", integrate)
+        if details["residual"] < TOLERANCE / 3:
+            break
     if not details["residual"] < TOLERANCE:
         warnings.warn(
             f"The attributions of patient {view.index[row]} miss the prediction by "

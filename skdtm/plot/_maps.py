@@ -189,12 +189,15 @@ class MapDisplay:
         scale = anatomy if tile.where == slice(None) else self.anatomy
         place: dict[str, Any] = {"origin": "lower", "extent": extent}
         ax.imshow(
-            anatomy, "gray", vmin=scale.min(), vmax=scale.max(), alpha=0.85, **place
+            anatomy, "gray", vmin=scale.min(), vmax=scale.max(), alpha=0.7, **place
         )
         overlay = ax.imshow(
             tile.cut(self.values), _overlay_colours(), vmin=-vmax, vmax=vmax, **place
         )
         left, right, bottom, top = extent
+        # A mask has no anatomy around it, so show where the field of view ends.
+        xs, ys = [left, right, right, left], [bottom, bottom, top, top]
+        ax.fill(xs, ys, facecolor="none", edgecolor="0.35", linewidth=0.6)
         if self.outline is not None and (inside := tile.cut(self.outline) > 0).any():
             fine = inside.repeat(4, axis=0).repeat(4, axis=1)
             ax.contour(fine, [0.5], colors="lime", linewidths=0.8, **place)
@@ -264,7 +267,9 @@ def get_figure(figure: Any, size: tuple[float, float]) -> Any:
 
 
 def _label(ax: Axes, x: float, y: float, text: str, ha: str, va: str) -> None:
-    ax.text(x, y, text, ha=ha, va=va, color="white", fontsize="small")
+    shift = ({"left": 2, "right": -2}.get(ha, 0), -2 * (va == "top"))
+    style: dict[str, Any] = {"ha": ha, "va": va, "color": "white", "fontsize": "small"}
+    ax.annotate(text, (x, y), shift, textcoords="offset points", **style)
 
 
 def _overlay_colours() -> Colormap:

@@ -1,13 +1,19 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 import shap
 import torch
 from captum import attr
 from torch import nn
 
-from skdtm import DTMClassifier, SurvivalCNNRegressor, survival_target
+from skdtm import (
+    CausalCNNClassifier,
+    DTMClassifier,
+    SurvivalCNNRegressor,
+    survival_target,
+)
 from skdtm.explain import DeepSHAP
 from skdtm.nn import plain
 
@@ -81,6 +87,21 @@ def test_a_table_alone_is_shared_out_in_proportion_to_its_log_odds(stroke):
     ratio = result.features / log_odds
     np.testing.assert_allclose(ratio["age"], ratio["nihss"], rtol=1e-3)
     assert (ratio > 0).all(axis=None)
+
+
+@pytest.mark.parametrize("variant", ["V1", "V2", "V3", "V4"])
+def test_the_causal_cnn_is_explained_by_column(variant):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(200, 9))).add_prefix("c")
+    X["site"] = rng.choice(list("abc"), 200)
+    y = np.where(X["c4"] > 0, "high", "low")
+    model = CausalCNNClassifier(
+        variant=variant, n_members=2, max_epochs=10, verbose=0, random_state=0
+    ).fit(X, y)
+    result = DeepSHAP(model, background=X[-20:]).explain(X[:8])
+    assert_adds_up(result, model.predict_proba(X[:8]).max(axis=1))
+    assert set(result.details["method"]) == {"DeepSHAP"}
+    assert result.features.abs().mean().idxmax() == "c4"
 
 
 def test_unsupported_layers_get_integrated_gradients(random_model, as_function):

@@ -22,7 +22,7 @@ def test_the_left_of_the_brain_is_drawn_beside_the_letter_l(values):
     canvas.draw()
     pixels = np.asarray(canvas.buffer_rgba()).astype(int)[::-1]
     y, x = np.argwhere(pixels[..., 0] - pixels[..., 2] > 100).mean(axis=0)
-    places = {t.get_text(): ax.transData.transform(t.get_position()) for t in ax.texts}
+    places = {t.get_text(): ax.transData.transform(t.xy) for t in ax.texts}
     assert places["L"][0] < x < (places["L"][0] + places["R"][0]) / 2
     assert y > places["L"][1]
 
