@@ -98,8 +98,8 @@ def same_maps(ours, theirs):
     return error < 1e-3
 
 
-def occlusion():
-    explainer = Occlusion(model, window=WINDOW, stride=STRIDE, target=1)
+def occlusion(stride=STRIDE):
+    explainer = Occlusion(model, window=WINDOW, stride=stride, target=1)
     return explainer.explain(X[:1]).maps[0]
 
 
@@ -119,6 +119,8 @@ def report(name, seconds):
 
 print(f"\nOcclusion, {N_WINDOWS} windows at {SHAPE} ({args.threads} threads)")
 print(f"  skdtm: {ours.seconds:.3f} s, or {first.seconds:.3f} s on the first call")
+dense = measure(lambda: occlusion((5, 5, 2)))
+print(f"  memory: {ours.peak_mb:.0f} MB; {dense.peak_mb:.0f} MB at stride (5, 5, 2)")
 size, seconds = best_batch_size(plain(network))
 report(f"Captum, batch {size}, scaled from {N_TIMED} windows", seconds * N_WINDOWS)
 size, _ = best_batch_size(nullcontext())
@@ -126,7 +128,7 @@ fused = measure(lambda: captum_occlusion(size))
 report(f"Captum on the fused backbone, batch {size}, all windows", fused.seconds)
 assert same_maps(ours.answer, fused.answer)
 
-peers = {f"Captum, batch {n}": lambda n=n: captum_gradcam(n) for n in (1, 4)}
+peers = {f"Captum, batch {n}": lambda n=n: captum_gradcam(n) for n in BATCH_SIZES}
 compare(
     f"Grad-CAM, {len(X)} scans", gradcam, peers, agree=same_maps, target=2, repeats=2
 )
