@@ -17,7 +17,11 @@ from _subtype_tasks import baseline, ist_tasks, soop_task
 from scipy import stats
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score, log_loss, roc_auc_score
-from sklearn.model_selection import RepeatedStratifiedKFold, StratifiedShuffleSplit
+from sklearn.model_selection import (
+    GridSearchCV,
+    RepeatedStratifiedKFold,
+    StratifiedShuffleSplit,
+)
 
 from skdtm import CausalCNNClassifier, XGBFeatureRanker
 from skdtm.active import (
@@ -49,7 +53,13 @@ def candidates(X, y, network):
         network(), query_strategy="random", random_state=seed
     )
     yield "cycle, random", cycle, ranked
-    yield "logistic regression", baseline(LogisticRegression(max_iter=500)), X.columns
+    ridge = GridSearchCV(
+        LogisticRegression(max_iter=500),
+        {"C": [0.01, 0.1, 1]},
+        scoring="neg_log_loss",
+        cv=3,
+    )
+    yield "ridge logistic regression", baseline(ridge), X.columns
 
 
 def ablate(X, y, train, test, network):
@@ -95,7 +105,7 @@ def report(title, runs, reference, overlap):
         change, n = scores.droplevel(1) - base, len(base)
         half = stats.t.ppf(0.975, n - 1) * change.std() * np.sqrt(1 / n + overlap)
         cells = [f"{m} {change[m].mean():+.4f} ± {half[m]:.4f}" for m in change]
-        print(f"  {name:<24}" + "   ".join(cells), flush=True)
+        print(f"  {name:<27}" + "   ".join(cells), flush=True)
 
 
 def main():

@@ -61,7 +61,8 @@ class ActiveLearningClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
     >>> from skdtm.datasets import make_subtype_cohort
     >>> frame = make_subtype_cohort(200, random_state=0).frame
     >>> model = ActiveLearningClassifier(CausalCNNClassifier(), random_state=0)
-    >>> int(model.fit(frame.drop(columns="subtype"), frame["subtype"]).n_appended_.sum())
+    >>> model = model.fit(frame.drop(columns="subtype"), frame["subtype"])
+    >>> int(model.n_appended_.sum())
     100
     """
 

@@ -41,7 +41,7 @@ def update(estimator: Any, X: Any, y: Any, repeats: np.ndarray, **params: Any) -
 def repeat_rows(
     estimator: Any, X: Any, y: Any, repeats: np.ndarray, params: dict[str, Any]
 ) -> tuple[Any, np.ndarray, dict[str, Any]]:
-    """Make the copies that `repeats` stands for; use all rows rather than lose a class."""
+    """Copy the rows as `repeats` says, but use all rather than lose a class."""
     y = np.asarray(y)
     if is_classifier(estimator) and not np.isin(y, y[repeats > 0]).all():
         repeats = np.maximum(repeats, 1)
