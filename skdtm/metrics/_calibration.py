@@ -51,35 +51,46 @@ class WeightedRecalibration:
 
     def __init__(self, event: np.ndarray, risk: np.ndarray, slope: bool) -> None:
         log_odds = logit(risk.clip(_EXTREME, 1 - _EXTREME))
-        ones = np.ones(len(event))
+        mean, ones = log_odds.mean(), np.ones(len(event))
+        # On standard scales, one tolerance suits every model.
+        if slope:
+            self.level, self.scale, self.offset = 0.0, max(log_odds.std(), 1e-6), 0.0
+            self.design = np.stack([ones, (log_odds - mean) / self.scale])
+        else:
+            self.level, self.scale, self.offset = mean, 1.0, log_odds - mean
+            self.design = ones[None]
         self.event = event
-        self.offset = 0 * ones if slope else log_odds - log_odds.mean()
-        self.level = 0.0 if slope else log_odds.mean()
-        self.design = np.stack([ones, log_odds - log_odds.mean()] if slope else [ones])
         self.products = (self.design[:, None] * self.design).reshape(-1, len(event))
         self.start = np.zeros((1, len(self.design)))
-        if not slope:
-            self.start += logit(np.clip(event.mean(), _EXTREME, 1 - _EXTREME))
         self.start = self._solve(ones[None], tolerance=1e-7)
+        # Every weighting starts from this solution, so its terms are computed once.
+        self.first_terms = self._terms(self.start)
 
     def __call__(self, counts: np.ndarray) -> np.ndarray:
         # Newton's error is about the square of its last step.
-        return self._solve(counts, tolerance=0.02)[:, -1] - self.level
+        coef = self._solve(counts, 0.03, self.first_terms)
+        return coef[:, -1] / self.scale - self.level
 
-    def _solve(self, counts: np.ndarray, tolerance: float) -> np.ndarray:
+    def _terms(self, coef: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        risk = expit(coef @ self.design + self.offset)
+        return self.event - risk, risk * (1 - risk)
+
+    def _solve(
+        self,
+        counts: np.ndarray,
+        tolerance: float,
+        terms: tuple[np.ndarray, np.ndarray] | None = None,
+    ) -> np.ndarray:
         size = len(self.design)
         coef = np.repeat(self.start, len(counts), axis=0)
         active = np.flatnonzero(np.isfinite(coef).all(axis=1))
-        for iteration in range(40):
+        for _ in range(40):
             if not active.size:
                 break
             weights = counts if len(active) == len(counts) else counts[active]
-            # Every weighting starts from the same point, evaluated once.
-            current = coef[active] if iteration else self.start
-            risk = expit(current @ self.design + self.offset)
-            gradient = (weights * (self.event - risk)) @ self.design.T
-            hessian = (weights * (risk * (1 - risk))) @ self.products.T
-            hessian = hessian.reshape(-1, size, size)
+            (residual, variance), terms = terms or self._terms(coef[active]), None
+            gradient = (weights * residual) @ self.design.T
+            hessian = ((weights * variance) @ self.products.T).reshape(-1, size, size)
             flat = ~(np.linalg.det(hessian) > 1e-12)
             hessian[flat] = np.eye(size)
             step = np.linalg.solve(hessian, gradient[..., None])[..., 0]

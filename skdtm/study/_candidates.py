@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, Self
@@ -119,8 +120,8 @@ def prepare(candidate: Candidate, outcome: Outcome, seed: int) -> None:
     for part in _estimators(candidate.estimator):
         if getattr(part, "random_state", seed) is None:
             part.random_state = seed
-        if getattr(getattr(part, "cv", None), "random_state", seed) is None:
-            part.cv.random_state = seed
+        if hasattr(part, "cv"):
+            part.cv = seeded_splitter(part.cv, seed)
         if isinstance(part, NetworkEstimator):
             part.verbose = 0
         if hasattr(part, "cross_fit"):
@@ -129,6 +130,14 @@ def prepare(candidate: Candidate, outcome: Outcome, seed: int) -> None:
     ranked = isinstance(outcome, Classes) and outcome.kind != "nominal"
     if ranked and getattr(final, "classes", ()) is None:
         final.classes = getattr(outcome, "labels", None)
+
+
+def seeded_splitter(cv: Any, seed: int) -> Any:
+    """Return a splitter that shuffles alike in every run, as resuming needs."""
+    if getattr(cv, "shuffle", True) and getattr(cv, "random_state", seed) is None:
+        cv = copy(cv)
+        cv.random_state = seed
+    return cv
 
 
 def single_job(estimator: Any) -> None:

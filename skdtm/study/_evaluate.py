@@ -7,8 +7,6 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from skdtm._validation import Interval, StrOptions, validate_params
 from skdtm._wrappers import layers
 from skdtm.exceptions import DataError, DataWarning, listing

@@ -12,7 +12,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
 from skdtm._wrappers import layers, unwrap
-from skdtm.exceptions import TrainingError
+from skdtm.exceptions import DataError, TrainingError
 from skdtm.study._maps import MapRequest, explain_fold
 from skdtm.study._outcomes import Classes, Outcome
 from skdtm.study._splits import stratified_folds
@@ -71,6 +71,11 @@ class Job:
             inner.cv = stratified_folds(strata, groups, int(cv or 5), 1, self.seed)
         elif hasattr(cv, "split"):
             inner.cv = list(cv.split(X, self.y_train, groups))
+            if any(np.isin(groups[a], groups[b]).any() for a, b in inner.cv):
+                raise DataError(
+                    f"The {type(cv).__name__} inside {type(inner).__name__} puts a "
+                    "patient on both sides of a split. Give that cv as a number."
+                )
         elif has_fit_parameter(inner, "groups"):
             params[f"{prefix}groups"] = groups
         return model.fit(X, self.y_train, **params)
@@ -83,12 +88,9 @@ class Job:
         if table.isna().any(axis=None):
             raise TrainingError("The model predicted NaN for a held-out patient.")
         final, inputs = unwrap(model, X)
-        scores = np.zeros(len(X))
-        if has_ratios(final) and final._has_network():
-            scores = final.network_score(inputs)
         return {
             "predictions": table,
-            "scores": scores,
+            "scores": _network_scores(final, inputs, len(X)),
             "history": _history(final),
             "maps": self.maps and explain_fold(self.maps, model, X, self.outcome),
         }
@@ -97,6 +99,15 @@ class Job:
 def has_ratios(estimator: Any) -> bool:
     """Tell whether an estimator is a transformation model fitted by its likelihood."""
     return hasattr(estimator, "network_score")
+
+
+def _network_scores(estimator: Any, inputs: Any, n_rows: int) -> np.ndarray:
+    """Return what the network adds to the linear terms; NaN if that is unknown."""
+    if not has_ratios(estimator):
+        return np.full(n_rows, np.nan)
+    if not estimator._has_network():
+        return np.zeros(n_rows)
+    return estimator.network_score(inputs)
 
 
 def _resamples(pipeline: Pipeline) -> bool:

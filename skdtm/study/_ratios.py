@@ -31,7 +31,11 @@ def adjusted_ratios(
     groups: np.ndarray | None,
 ) -> pd.DataFrame | None:
     """Fit the linear terms once, exactly, beside the held-out image scores."""
-    if not has_ratios(candidate.final) or candidate.role == "null":
+    if (
+        np.isnan(scores).any()
+        or not has_ratios(candidate.final)
+        or not candidate.columns
+    ):
         return None
     table: Any = X[candidate.columns]
     for layer in layers(candidate.estimator):

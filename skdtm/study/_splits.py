@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
-from copy import copy
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
@@ -15,6 +14,7 @@ from sklearn.model_selection import RepeatedStratifiedKFold as RepeatedStratifie
 from skdtm.exceptions import DataError, listing
 from skdtm.io._scan_source import scan_digest
 from skdtm.metrics import EventStratifiedKFold
+from skdtm.study._candidates import seeded_splitter
 from skdtm.study._cohort import Cohort
 
 Pair = tuple[np.ndarray, np.ndarray]
@@ -76,11 +76,8 @@ def make_folds(
             "n_repeats needs cv to be a number; or use a repeated splitter."
         )
     elif hasattr(cv, "split") and not isinstance(cv, PredefinedSplit):
-        if getattr(cv, "random_state", seed) is None:
-            cv = copy(cv)
-            cv.random_state = seed
         target = y if isinstance(cv, EventStratifiedKFold) else strata
-        pairs = cv.split(cohort.X[:n], target[:n], groups)
+        pairs = seeded_splitter(cv, seed).split(cohort.X[:n], target[:n], groups)
     else:
         pairs = _renumbered(cv, cohort.who["row"].to_numpy()[:n], n_given)
 

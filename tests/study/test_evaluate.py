@@ -206,6 +206,9 @@ def test_a_patient_on_both_sides_is_refused(table):
     twice = table.iloc[np.arange(480) % 240]
     with pytest.raises(DataError, match=r"Patient p000.* both sides"):
         evaluate(DTMClassifier(), twice[FEATURES], twice["poor"], cv=KFold(2))
+    with pytest.raises(DataError, match="KFold inside GridSearchCV"):
+        search = GridSearchCV(DTMClassifier(), {}, cv=KFold(2))
+        evaluate(search, twice[FEATURES], twice["poor"])
     with pytest.raises(DataError, match=r"Patient 5 is on both sides"):
         split = (np.arange(6), np.arange(5, 9))
         evaluate(
@@ -300,7 +303,9 @@ def test_survival_metrics_match_their_plain_functions(table):
     outcome = pd.DataFrame({"time": time, "event": rng.random(240) < 0.7}, table.index)
     outcome.iloc[:3, 0] = np.nan
     models = {"ours": SurvivalCNNRegressor(), "cox": CoxPHSurvivalAnalysis()}
-    study = evaluate(models, table[["age"]], outcome, cut=365)
+    study = evaluate(
+        models, table[["age"]], outcome, cv=ours.EventStratifiedKFold(3), cut=365
+    )
     assert len(study.excluded) == 3
 
     found, times = rows(study, "ours"), study.outcome.times

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from scipy.special import expit
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.model_selection import LeaveOneOut, StratifiedKFold
 from sklearn.naive_bayes import GaussianNB
@@ -98,6 +99,12 @@ def test_leave_one_out_ratios_are_adjusted_too(stroke, dtm):
     X, y = stroke[["dwi", "age"]][:12], np.arange(12) % 2
     coef = evaluate(dtm, X, y, cv=LeaveOneOut()).odds_ratios["coef"]
     assert coef[0] != pytest.approx(coef[1], rel=1e-3)
+
+
+def test_no_ratio_is_called_adjusted_without_image_scores(stroke, dtm):
+    model = CalibratedClassifierCV(dtm, cv=2)
+    study = evaluate(model, stroke[["dwi", "age"]], stroke["poor_outcome"], cv=2)
+    assert study.odds_ratios.empty
 
 
 def test_brant_test_holds_its_level_and_finds_the_guilty_term():
