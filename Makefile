@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses=2
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint docs bench
 
 # torch goes first, so that no other package chooses its version.
 $(READY): pyproject.toml
@@ -15,13 +16,17 @@ demo: $(READY)
 	$(BIN)/skdtm demo --out out/demo
 
 test: $(READY)
-	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses=2 --dist=loadfile
+	$(PYTEST) --dist=loadfile --ignore=tests/manual
 
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(READY)
+	$(BIN)/mkdocs build --strict
+	$(PYTEST) --doctest-modules skdtm tests/manual
 
 bench: $(READY)
 	$(BIN)/python benchmarks/run.py
