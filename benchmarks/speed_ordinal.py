@@ -41,11 +41,11 @@ def ours(X, y):
     )
 
 
-def statsmodels(X, y, method):
-    # Its optimisers converge much sooner on standardised columns.
+def statsmodels(X, y):
+    # BFGS on standardised columns is the fastest setting that we found.
     scale = X.std().to_numpy()
     model = OrderedModel(y.to_numpy(), (X - X.mean()).to_numpy() / scale, distr="logit")
-    fit = model.fit(method=method, maxiter=500, disp=False)
+    fit = model.fit(method="bfgs", maxiter=500, disp=False)
     return np.array([fit.params, fit.bse])[:, : len(scale)] / scale
 
 
@@ -60,10 +60,7 @@ def main():
     if args.small:
         X, y = X.iloc[:1000, :8], y.iloc[:1000]
     ours(X, y)  # torch's one-off imports
-    peers = {
-        f"statsmodels, {method}": partial(statsmodels, X, y, method)
-        for method in ("lbfgs", "bfgs")
-    }
+    peers = {"statsmodels": partial(statsmodels, X, y)}
     title = f"Ordinal fit with standard errors, {len(X)} rows of {X.shape[1]} terms"
     compare(title, partial(ours, X, y), peers, agree=agree, target=30, repeats=3)
 
