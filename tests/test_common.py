@@ -23,7 +23,10 @@ from skdtm.exceptions import DataError
 pytestmark = pytest.mark.filterwarnings("ignore::skdtm.exceptions.SeparationWarning")
 
 # Settings under which an estimator is quick, where its defaults are not.
-QUICK = {"CausalCNNClassifier": {"max_epochs": 30}}
+QUICK = {
+    "CausalCNNClassifier": {"max_epochs": 30},
+    "MultimodalFusionClassifier": {"max_epochs": 2},
+}
 # At most two checks per estimator, each with its reason.
 EXPECTED_FAILURES = {
     "DTMClassifier": {
@@ -32,6 +35,11 @@ EXPECTED_FAILURES = {
     "CausalCNNClassifier": {
         "check_sample_weight_equivalence_on_dense_data": (
             "repeated rows fall into other minibatches than weighted ones"
+        )
+    },
+    "MultimodalFusionClassifier": {
+        "check_sample_weight_equivalence_on_dense_data": (
+            "repeated rows fall into other folds and minibatches than weighted ones"
         )
     },
 }

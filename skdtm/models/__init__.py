@@ -2,7 +2,16 @@
 
 from skdtm.models._causal import CausalCNNClassifier
 from skdtm.models._dtm import DTMClassifier
+from skdtm.models._fusion import MultimodalFusionClassifier
 from skdtm.models._survival import SurvivalCNNRegressor
+from skdtm.models._uncertainty import Uncertainty
 from skdtm.models._view import ModelView
 
-__all__ = ["CausalCNNClassifier", "DTMClassifier", "ModelView", "SurvivalCNNRegressor"]
+__all__ = [
+    "CausalCNNClassifier",
+    "DTMClassifier",
+    "ModelView",
+    "MultimodalFusionClassifier",
+    "SurvivalCNNRegressor",
+    "Uncertainty",
+]

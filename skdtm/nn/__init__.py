@@ -4,6 +4,7 @@ from skdtm.nn._augment import Augment
 from skdtm.nn._backbone import ConvBackbone, plain
 from skdtm.nn._causal import CausalNetwork
 from skdtm.nn._distributions import DISTRIBUTIONS, Distribution
+from skdtm.nn._fusion_layer import FusionLayer
 from skdtm.nn._gcn import GeneEncoder, GraphConvolution, NormalizedAdjacency
 from skdtm.nn._kl_focal import KLFocalLoss
 from skdtm.nn._likelihood import interval_log_prob, log_likelihood
@@ -19,6 +20,7 @@ __all__ = [
     "CausalNetwork",
     "ConvBackbone",
     "Distribution",
+    "FusionLayer",
     "GeneEncoder",
     "GraphConvolution",
     "KLFocalLoss",

@@ -1,5 +1,6 @@
 """Sparse graph convolution, and the encoder of genes that is built on it."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,8 @@ class NormalizedAdjacency(nn.Module):
         self, n_nodes: int, edges: ArrayLike, weights: ArrayLike | None = None
     ) -> None:
         super().__init__()
-        a, b = np.asarray(edges, dtype=np.int64).reshape(-1, 2).T
+        self.edges = np.asarray(edges, dtype=np.int64).reshape(-1, 2)
+        a, b = self.edges.T
         self.n_nodes, self.n_edges = n_nodes, len(a)
         loops, ids = np.arange(n_nodes), np.arange(len(a))
         rows, columns = np.r_[a, b, loops], np.r_[b, a, loops]
@@ -174,6 +176,8 @@ class GeneEncoder(nn.Module):
         The graph.
     width : int, default=16
         Features per patient.
+    names : sequence of str, default=()
+        The nodes' names, for explainers.
 
     Attributes
     ----------
@@ -200,8 +204,10 @@ class GeneEncoder(nn.Module):
         kind: ArrayLike,
         adjacency: NormalizedAdjacency,
         width: int = 16,
+        names: Sequence[str] = (),
     ) -> None:
         super().__init__()
+        self.names = list(names)
         self.n_kinds = int(np.max(kind)) + 1
         self.register_buffer("node", torch.tensor(node), persistent=False)
         self.register_buffer(

@@ -1,11 +1,13 @@
 """Displays that draw results and keep the numbers they drew."""
 
 from skdtm.plot._active import ActiveLearningDisplay
+from skdtm.plot._causal_graph import CausalGraphDisplay
 from skdtm.plot._decision_curve import DecisionCurveDisplay
 from skdtm.plot._forest import ForestDisplay
 from skdtm.plot._maps import MapDisplay, MeanMapDisplay
 from skdtm.plot._ranking import RankingDisplay, RevealDisplay
 from skdtm.plot._reliability import ReliabilityDisplay
+from skdtm.plot._risk_coverage import RiskCoverageDisplay
 from skdtm.plot._similarity import SimilarityDisplay
 from skdtm.plot._survival_agreement import (
     SurvivalCalibrationDisplay,
@@ -15,6 +17,7 @@ from skdtm.plot._survival_curves import RiskGroupDisplay, SurvivalCurveDisplay
 
 __all__ = [
     "ActiveLearningDisplay",
+    "CausalGraphDisplay",
     "DecisionCurveDisplay",
     "ForestDisplay",
     "MapDisplay",
@@ -22,6 +25,7 @@ __all__ = [
     "RankingDisplay",
     "ReliabilityDisplay",
     "RevealDisplay",
+    "RiskCoverageDisplay",
     "RiskGroupDisplay",
     "SimilarityDisplay",
     "SurvivalCalibrationDisplay",

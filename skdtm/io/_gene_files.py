@@ -1,0 +1,208 @@
+"""Read gene graphs from GMT, SIF and edge-list files."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+from pathlib import Path
+from sys import intern
+
+from skdtm.exceptions import DataError, listing
+from skdtm.io._cells import is_date, is_missing, is_number, tidy
+from skdtm.io._gene_graph import GeneGraph, check_graph_size
+from skdtm.io._rows import SEARCHED_ROWS, Row, Rows
+
+__all__ = ["read_gene_graph"]
+
+_END = re.compile(
+    r"gene|protein|node|symbol|interactor|source|target|^(from|to|tf|regulator)$", re.I
+)
+_PATHWAY = re.compile(r"pathway|gene.?set|^(set|term|gs_name)$", re.I)
+_WEIGHT = re.compile(r"(combined.?)?score|weight|confidence", re.I)
+
+
+def read_gene_graph(
+    path: str | Path, *, columns: Sequence[str] | None = None
+) -> GeneGraph:
+    r"""Read pathways or gene interactions from a file.
+
+    Parameters
+    ----------
+    path : str or Path
+        A ``.gmt`` file (per row a pathway, a description and its genes), a ``.sif``
+        file (a gene, a relation and its partners), or else an edge list: two genes
+        and perhaps a weight per row, with or without a header. Under a header
+        such as ``pathway,gene``, each row puts a gene in a pathway. Files may be
+        compressed, and rows that start with ``#`` are comments.
+    columns : list of str, optional
+        In an edge list, the headers of the two ends and perhaps of the weight.
+        Needed only where the header leaves them unclear.
+
+    Returns
+    -------
+    GeneGraph
+        The graph, for the `gene_graph` of `skdtm.MultimodalFusionClassifier`.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> from tempfile import TemporaryDirectory
+    >>> from skdtm.io import read_gene_graph
+    >>> with TemporaryDirectory() as folder:
+    ...     _ = Path(folder, "links.csv").write_text("TP53,MDM2\nEGFR,GRB2\n")
+    ...     read_gene_graph(Path(folder, "links.csv"))
+    <GeneGraph: 4 genes, 0 pathways, 2 edges>
+    """
+    path = Path(path).expanduser()
+    suffixes = {suffix.lower() for suffix in path.suffixes}
+    try:
+        if ".gmt" in suffixes:
+            graph = GeneGraph.from_pathways(*_fan_out(_cells(path, "\t")))
+        elif ".sif" in suffixes:
+            graph = GeneGraph.from_edges(*_fan_out(_cells(path, "\t")))
+        else:
+            graph = _edge_list(_cells(path, None), columns)
+        if not len(graph.edges):
+            raise DataError(
+                "it holds no links. A GMT file has tabs between its cells, and an "
+                "edge list two genes on each row."
+            )
+    except DataError as error:
+        raise DataError(f"Cannot read the gene graph {path}: {error}") from None
+    return graph
+
+
+def _cells(path: Path, separator: str | None) -> Iterator[Row]:
+    """Yield tidy rows, split at spaces where nothing else divides the file."""
+    rows = iter(Rows(path, separator=separator))
+    head = list(islice((row for row in rows if not _is_comment(row)), SEARCHED_ROWS))
+    spaced = all(len(cells) == 1 for _, cells in head)
+    for number, cells in chain(head, (row for row in rows if not _is_comment(row))):
+        # Interned, since a few thousand names recur in millions of rows.
+        cells = [intern(tidy(c)) for c in (cells[0].split() if spaced else cells)]
+        while cells and not cells[-1]:
+            cells.pop()
+        yield number, cells
+
+
+def _is_comment(row: Row) -> bool:
+    """Tell a comment from a header such as STRING's ``#node1``."""
+    first, *rest = row[1]
+    is_header = re.fullmatch(r"#\w+", first) and any(map(_END.search, rest))
+    return first.lstrip().startswith("#") and not is_header
+
+
+def _fan_out(rows: Iterable[Row]) -> tuple[list[str], list[str]]:
+    """Link the first cell of each row to every cell from the third on."""
+    sources: list[str] = []
+    targets: list[str] = []
+    seen: set[str] = set()
+    for number, cells in rows:
+        members = [cell for cell in cells[2:] if not is_missing(cell)]
+        check_graph_size(len(targets) + len(members))
+        if members and not cells[0]:
+            raise DataError(f"row {number} has no name in its first cell.")
+        _check_names(members, number, seen)
+        sources += cells[:1] * len(members)
+        targets += members
+    return sources, targets
+
+
+def _edge_list(rows: Iterator[Row], columns: Sequence[str] | None) -> GeneGraph:
+    head = list(islice(rows, SEARCHED_ROWS))
+    header, head = _split_header(head, columns)
+    first, second, *weighted = _choose_columns(header, head, columns)
+    sources, targets, weights = [], [], []
+    seen: set[str] = set()
+    for number, cells in chain(head, rows):
+        if cells == header:
+            continue  # files that were joined end to end
+        if len(cells) <= max(first, second, *weighted):
+            raise DataError(
+                f"row {number} ({listing(cells)}) lacks a gene or a weight. Complete "
+                "the row or delete it."
+            )
+        if not header and len(cells) > 2 + len(weighted):
+            raise DataError(f"row {number} has more cells than the rows above it.")
+        _check_names((cells[first], cells[second]), number, seen)
+        sources.append(cells[first])
+        targets.append(cells[second])
+        weights += [_weight(cells[j], number) for j in weighted]
+    in_pathways = header and _PATHWAY.search(header[first])
+    build = GeneGraph.from_pathways if in_pathways else GeneGraph.from_edges
+    return build(sources, targets, weights or None)
+
+
+def _split_header(
+    head: list[Row], columns: Sequence[str] | None
+) -> tuple[list[str], list[Row]]:
+    """Find the header, if there is one, and drop it with any title above."""
+    for i, (_, cells) in enumerate(head):
+        below = [row for _, row in head[i + 1 :]]
+        if columns is not None:
+            found = set(columns) <= set(cells)
+        else:
+            words = [c for c in cells if _END.search(c) or _PATHWAY.search(c)]
+            # Genes that are themselves called gene1 and gene2 have their like below.
+            named = len(words) > 1 and not any(_END.search(r[0]) for r in below[-3:])
+            found = named or any(map(_WEIGHT.fullmatch, cells[2:]))
+        if found:
+            return cells, head[i + 1 :]
+    if columns is not None:
+        raise DataError(f"no row has the headers {listing(map(repr, columns))}.")
+    start = next((i for i, (_, cells) in enumerate(head) if len(cells) > 1), len(head))
+    return [], head[start:]
+
+
+def _choose_columns(
+    header: list[str], body: list[Row], columns: Sequence[str] | None
+) -> list[int]:
+    """Locate the two ends, a pathway first, and then the weight if there is one."""
+    if not header:
+        width = len(body[0][1]) if body else 2
+        if width > 3:
+            raise DataError(
+                f"it has {width} columns and no header that says which hold the genes. "
+                "Name their headers in `columns`; a GMT file must end in .gmt."
+            )
+        return list(range(width))
+    if columns is not None:
+        chosen = [header.index(name) for name in columns]
+        ends, weight = chosen[:2], chosen[2:]
+    else:
+        weight = [j for j, name in enumerate(header) if _WEIGHT.fullmatch(name)]
+        others = [j for j, name in enumerate(header) if name and j not in weight]
+        ends = [
+            j for j in others if _END.search(header[j]) or _PATHWAY.search(header[j])
+        ]
+        ends = others if len(others) == 2 else ends
+    if len(ends) != 2 or len(weight) > 1:
+        raise DataError(
+            f"it is unclear which of {listing(map(repr, header))} hold the two genes "
+            "and the weight. Name two or three of them in `columns`."
+        )
+    return sorted(ends, key=lambda j: not _PATHWAY.search(header[j])) + weight
+
+
+def _check_names(names: Iterable[str], row: int, seen: set[str]) -> None:
+    for name in names:
+        if name in seen:
+            continue
+        if is_missing(name):
+            raise DataError(f"row {row} lacks a gene. Complete the row or delete it.")
+        if is_date(name):
+            raise DataError(
+                f"row {row} holds the date {name!r}. Spreadsheets turn genes such as "
+                "SEPT2 and MARCH1 into dates: restore the name."
+            )
+        seen.add(name)
+        check_graph_size(0, len(seen))
+
+
+def _weight(cell: str, row: int) -> float:
+    text = cell.replace(",", ".")
+    if not is_number(text) or re.fullmatch(r"[1-9]\d?\d?,\d{3}", cell):
+        raise DataError(
+            f"row {row} has {cell!r} where a weight should be. Write it as a plain "
+            "number with a decimal point, or name the right headers in `columns`."
+        )
+    return float(text)

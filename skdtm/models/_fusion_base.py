@@ -1,0 +1,273 @@
+"""How the fusion classifier reads its modalities, and builds and starts a network."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from skdtm._training import Recipe, Rows, predict_latents, seeded
+from skdtm.exceptions import DataError, listing
+from skdtm.models._classifier import SoftmaxClassifier
+from skdtm.models._cohort import TrainingCohort
+from skdtm.models._elastic_net import N_FOLDS, Outcome, stack
+from skdtm.models._genes import GeneInputs
+from skdtm.models._scan_mixin import ScanMixin, find_column
+from skdtm.models._shortcuts import confounder_effects, fit_shortcuts
+from skdtm.nn import Network, TabularTransformer
+from skdtm.nn._fusion import FusionNetwork
+from skdtm.nn._notears import correlation
+from skdtm.nn._shortcut import ScanEncoder
+from skdtm.nn._threads import one_thread
+from skdtm.preprocessing._encoder import TableEncoder
+
+_CPU = torch.device("cpu")
+_VIT_VOXELS = 32**3  # a patch is then 8 voxels a side
+
+
+class _Probe(Network):
+    """A network made to return something other than its logits."""
+
+    def __init__(self, network: Network, work: Callable[..., Tensor]) -> None:
+        super().__init__(network.backbone)
+        self.work = partial(work, network)
+
+    def forward(self, image: Tensor | None = None, **inputs: Tensor) -> Tensor:
+        return self.work({"image": image, **inputs})
+
+
+class FusionBase(SoftmaxClassifier, ScanMixin):
+    """The training side of `MultimodalFusionClassifier`, which documents it."""
+
+    _allow_missing_scans = True
+
+    genes: Any
+    gene_graph: Any
+    confounders: str | Sequence[str] | None
+    times: Mapping[str, str] | None
+    fusion: str
+    shortcuts: bool
+    width: int
+    dropout: float
+    alignment_weight: float
+    causal_weight: float
+    acyclicity_weight: float
+    balance_classes: bool
+
+    # From X to tensors
+
+    def _confounders(self) -> list[str]:
+        names = self.confounders
+        given = [names] if isinstance(names, str) else [] if names is None else names
+        return list(dict.fromkeys(given))
+
+    def _fit_only_columns(self) -> list[str]:
+        return list(dict.fromkeys(super()._fit_only_columns() + self._confounders()))
+
+    def _make_encoder(self) -> TableEncoder:
+        return TableEncoder("onehot", impute=None)
+
+    @property
+    def _auto_voxels(self) -> int:  # type: ignore[override]
+        return _VIT_VOXELS if self.backbone == "vit" else ScanMixin._auto_voxels
+
+    def _fit_inputs(self, frame: pd.DataFrame, weight: np.ndarray) -> None:
+        self.gene_inputs_ = None
+        if self.genes is not None:
+            reserved = [*self._fit_only_columns(), *self._find_images(frame)]
+            self.gene_inputs_ = GeneInputs(
+                frame.drop(columns=reserved), self.genes, self.gene_graph
+            )
+            self.gene_graph_ = self.gene_inputs_.graph
+            self.unmatched_genes_ = self.gene_inputs_.unmatched
+            self.unmeasured_genes_ = self.gene_inputs_.unmeasured
+            frame = frame.drop(columns=self.gene_inputs_.columns)
+        elif self.gene_graph is not None:
+            raise DataError("gene_graph needs `genes`, which names the gene columns.")
+        super()._fit_inputs(frame, weight)
+        found = {
+            "scan": self.image_columns_,
+            "clinical": self.encoder_.inputs_,
+            "genes": self.gene_inputs_,
+        }
+        self.modalities_ = [name for name, columns in found.items() if columns]
+        if not self.modalities_:
+            raise DataError(
+                "X holds no scans, clinical columns or genes to learn from."
+            )
+        self.times_ = {
+            self._clinical_position(frame, name): self._clinical_position(frame, when)
+            for name, when in (self.times or {}).items()
+        }
+        clocks = [self.encoder_.inputs_[j] for j in self.times_.values()]
+        if text := [name for name in clocks if name in self.encoder_.categories_]:
+            raise DataError(
+                f"`times` needs numbers, such as days since onset, in {listing(text)}."
+            )
+
+    def _clinical_position(self, frame: pd.DataFrame, name: str) -> int:
+        clinical = frame[self.encoder_.inputs_]
+        return self.encoder_.inputs_.index(find_column(clinical, name))
+
+    def _owners(self) -> np.ndarray:
+        """Give the position of the clinical column behind each term."""
+        return pd.Index(self.encoder_.inputs_).get_indexer(
+            pd.Index(self.encoder_.columns_)
+        )
+
+    def _rows(self, frame: pd.DataFrame) -> Rows:
+        rows = super()._rows(frame)
+        table = rows.inputs["table"]
+        missing = table.isnan()[:, np.unique(self._owners(), return_index=True)[1]]
+        inputs = {"table": table.nan_to_num(), "missing": missing.double()}
+        present = {"clinical": ~missing.all(1)}
+        if rows.scans is not None:
+            present["scan"] = torch.tensor(rows.scans.present)
+        if self.gene_inputs_ is not None:
+            genes = torch.from_numpy(self.gene_inputs_.transform(frame))
+            inputs["genes"], present["genes"] = (
+                genes.nan_to_num(),
+                ~genes.isnan().all(1),
+            )
+        inputs["present"] = torch.stack([present[m] for m in self.modalities_], 1)
+        return replace(rows, inputs=inputs)
+
+    # The network
+
+    def _default_backbone(self, **options: Any) -> nn.Module:
+        if self.backbone == "vit":
+            shape = self.loader_.grid_.shape
+            return ScanEncoder(len(self.image_columns_), shape, self.width)
+        return super()._default_backbone(**({} if self.backbone == "cnn" else options))
+
+    def _build_network(self) -> FusionNetwork:
+        encoders: dict[str, nn.Module] = {}
+        if "clinical" in self.modalities_:
+            encoders["clinical"] = TabularTransformer(
+                self._owners().tolist(), self.width, times=self.times_
+            )
+        if self.gene_inputs_ is not None:
+            encoders["genes"] = self.gene_inputs_.build_encoder(self.width)
+        network = FusionNetwork(
+            *self._build_backbone(),
+            encoders,
+            n_classes=len(self.classes_),
+            n_confounders=len(self._confounders()),
+            width=self.width,
+            fusion=self.fusion,
+            dropout=self.dropout,
+            weights={
+                "alignment": self.alignment_weight,
+                "causal": self.causal_weight,
+                "acyclicity": self.acyclicity_weight,
+            },
+        )
+        network.set_shortcuts(getattr(self, "shortcuts_", {}))
+        return network
+
+    def _map(self, network: Any, work: Callable[..., Tensor], rows: Rows) -> Tensor:
+        """Apply ``work(network, batch)`` to the rows, a batch at a time."""
+        return predict_latents([_Probe(network, work)], rows, self.batch_size)[0].cpu()
+
+    # Training
+
+    def _recipe(self, n_rows: int) -> Recipe:
+        return replace(
+            super()._recipe(n_rows),
+            cosine=True,
+            plateau=5,
+            clip=1.0,
+            autocast=True,
+            keep_start=True,
+        )
+
+    def _fit_cohort(self, cohort: TrainingCohort) -> None:
+        if self.width % 2:
+            raise ValueError(f"width must be even, got {self.width}.")
+        rows, targets = cohort.rows, dict(cohort.rows.targets)
+        # Dividing the rows now keeps the inputs added below out of the search for copies.
+        outcome = Outcome(
+            targets["stratum"],
+            targets["weight"] * torch.tensor(cohort.originals),
+            torch.tensor(cohort.split.folds(N_FOLDS)),
+            torch.zeros(len(rows), len(self.classes_), dtype=torch.float64),
+        )
+        with one_thread():
+            effects = confounder_effects(cohort.frame[self._confounders()], outcome)
+            outcome = replace(outcome, offset=F.pad(effects.sum(1), (1, 0)).double())
+            held_out = self._fit_shortcuts(rows, outcome)
+
+        class_weight = self._class_weights(targets)
+        targets["class_weight"] = class_weight[outcome.codes]
+        targets["offset"] = outcome.offset + class_weight.log()
+        targets["confounders"] = effects.flatten(1)
+        cohort.rows = replace(rows, inputs={**rows.inputs, **held_out}, targets=targets)
+        super()._fit_cohort(cohort)
+
+        networks, rows = self._place(self.nets_, cohort.rows)
+        self.factor_correlations_ = [
+            correlation(
+                network.nodes(  # type: ignore[operator]
+                    self._map(network, lambda n, batch: n.inspect(batch).factors, rows),
+                    targets,
+                )
+            )
+            for network in networks
+        ]
+
+    def _class_weights(self, targets: Mapping[str, Tensor]) -> Tensor:
+        counts = targets["stratum"].bincount(targets["weight"], len(self.classes_))
+        if not self.balance_classes:
+            return torch.ones_like(counts)
+        return torch.where(counts > 0, counts[counts > 0].mean() / counts, 1)
+
+    def _fit_shortcuts(self, rows: Rows, outcome: Outcome) -> dict[str, Tensor]:
+        """Fit the shortcuts, and return the inputs that stand in for them in training."""
+        # A warm start on fewer rows brings new patients, and must not forget the old.
+        if not self.shortcuts or len(rows) < len(getattr(self, "validation_mask_", ())):
+            return {}
+        with seeded(0):
+            network = self._build_network().eval()
+        rows, terms = rows.to(_CPU, torch.float32), []
+        has_terms = isinstance(network.backbone, ScanEncoder)
+        if not has_terms:
+            rows = replace(rows, scans=None)
+        with torch.no_grad():
+            for index in torch.arange(len(rows)).split(self.batch_size):
+                batch, _ = rows.batch(index)
+                features = network.features(batch) if has_terms else None
+                terms.append(network.terms(features, batch))
+        self.shortcuts_, scores = fit_shortcuts(
+            {name: torch.cat([part[name] for part in terms]) for name in terms[0]},
+            self.modalities_,
+            rows.inputs["present"],
+            outcome,
+        )
+        for net in getattr(self, "nets_", []):
+            net.module_.set_shortcuts(self.shortcuts_)
+        return {"held_out": scores}
+
+    def _initialise(self, network: Any, train: Rows) -> None:
+        """Start at the linear model, by giving the output its intercepts."""
+        targets = train.targets
+        offset, no_scores = (
+            targets["offset"],
+            torch.zeros(len(train), 0, network.n_scores),
+        )
+        offset = offset + F.pad(train.inputs.get("held_out", no_scores).sum(1), (1, 0))
+        weight = targets["weight"] * targets["class_weight"]
+        outcome = Outcome(targets["stratum"], weight, targets["stratum"], offset)
+        _, intercepts, _ = stack(no_scores, outcome)
+        network.output.bias.data = torch.tensor(intercepts, dtype=torch.float32)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        # The matched graph is all that a copy needs, and names no local file.
+        if state.get("gene_inputs_") is not None and self.gene_graph is not None:
+            state["gene_graph"] = state["gene_inputs_"].graph
+        return state

@@ -1,0 +1,93 @@
+"""Fit the fusion model's linear parts: its shortcuts, and the confounders' offset."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from skdtm.models._elastic_net import Outcome, cross_fit, stack
+from skdtm.preprocessing._encoder import TableEncoder
+
+Fits = dict[str, dict[str, np.ndarray]]
+
+# Keeps boxes of background, which hardly vary, from being scaled up like tissue.
+_SCAN_VARIANCE_FLOOR = 0.1
+
+
+def fit_shortcuts(
+    terms: Mapping[str, Tensor],
+    modalities: Sequence[str],
+    present: Tensor,
+    outcome: Outcome,
+) -> tuple[Fits, Tensor]:
+    """Fit each modality on the patients who have it, then weigh them together.
+
+    Returns the fits, and held-out scores of shape (rows, modalities, classes - 1).
+    """
+    scores = torch.zeros(*present.shape, outcome.offset.shape[1] - 1)
+    parts = {}
+    for name, values in terms.items():
+        m = modalities.index(name)
+        rows = present[:, m]
+        if rows.any():
+            floor = _SCAN_VARIANCE_FLOOR if name == "scan" else 0.0
+            center, coef, scores[rows, m] = _fit(
+                values[rows], outcome.take(rows), floor
+            )
+            parts[name] = center, coef
+    weights = torch.tensor(stack(scores, outcome)[0], dtype=torch.float32)
+    fits = {
+        name: {
+            "center": center.numpy(),
+            "coef": (coef * weights[modalities.index(name)]).numpy(),
+        }
+        for name, (center, coef) in parts.items()
+    }
+    return fits, scores * weights[:, None]
+
+
+def confounder_effects(table: pd.DataFrame, outcome: Outcome) -> Tensor:
+    """Say what each column adds to each row's logits, from the confounders alone.
+
+    The result has shape (rows, columns, classes - 1). Sites often go by number, so a
+    column of a few whole numbers counts as categories as well.
+    """
+    effects = torch.zeros(*table.shape, outcome.offset.shape[1] - 1)
+    if table.shape[1] == 0:
+        return effects
+    blocks = []
+    for _, column in table.items():
+        forms = {column.name: column}
+        coded = column.dtype.kind in "iuf" and (column.dropna() % 1 == 0).all()
+        if coded and 2 < column.nunique() <= len(column) / 10:
+            forms[f"{column.name} as a category"] = column.astype("category")
+        encoder = TableEncoder("onehot", impute=None)
+        terms = encoder.fit_transform(pd.DataFrame(forms))
+        blocks.append(np.c_[np.nan_to_num(terms), np.isnan(terms).any(axis=1)])
+    design = torch.tensor(np.hstack(blocks), dtype=torch.float32)
+    center, coef, _ = _fit(design, outcome, 0.0)
+    owners = np.repeat(np.arange(len(blocks)), [block.shape[1] for block in blocks])
+    shares = (design - center)[..., None] * coef[-1]
+    return effects.index_add(1, torch.tensor(owners), shares)
+
+
+def _fit(terms: Tensor, outcome: Outcome, floor: float) -> tuple[Tensor, ...]:
+    """Return the centre, coefficients on the terms' own scale, and held-out scores."""
+    share = (outcome.weight / outcome.weight.sum()).float()
+    center = share @ terms
+    centred = terms - center
+    variance = share @ centred.square()
+    varies = variance > 1e-10
+    scale = (variance + floor * variance.mean()).sqrt()[varies]
+    if not varies.any():
+        centred, varies, scale = (
+            torch.zeros_like(terms),
+            ~varies,
+            torch.ones_like(center),
+        )
+    fitted, scores = cross_fit(centred[:, varies] / scale, outcome)
+    coef = fitted.new_zeros(len(fitted), len(center), fitted.shape[2])
+    coef[:, varies] = fitted / scale[:, None]
+    return center, coef, scores
