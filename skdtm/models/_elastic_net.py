@@ -18,6 +18,7 @@ _PENALTIES = torch.tensor(
     [(0, ridge) for ridge in (0.003, 0.03, 0.3, 3)]
     + [(0.05, 0.003), (0.05, 0.1), (0.15, 0.003), (0.15, 0.1), (0.35, 0.01)]
 )
+_TEMPERATURE = 4  # nats by which a penalty may trail the best and keep 1/e of its say
 _MAX_STEPS, _TOLERANCE = 200, 1e-4
 
 
@@ -49,7 +50,7 @@ def cross_fit(design: Tensor, outcome: Outcome) -> tuple[Tensor, Tensor]:
     fits = [stack(scores[:, [p]], outcome) for p in range(len(_PENALTIES))]
     scales = design.new_tensor([scale[0] for scale, _, _ in fits])
     losses = design.new_tensor([loss for _, _, loss in fits])
-    share = scales * (-losses / 2).softmax(0)
+    share = scales * (-losses / _TEMPERATURE).softmax(0)
     return (
         torch.einsum("tfpk,p->ftk", coef, share),
         torch.einsum("npk,p->nk", scores, share),

@@ -242,11 +242,14 @@ class FusionBase(SoftmaxClassifier, ScanMixin):
                 batch, _ = rows.batch(index)
                 features = network.features(batch) if has_terms else None
                 terms.append(network.terms(features, batch))
+        blocks = []
+        for name in terms[0]:
+            values = torch.cat([part[name] for part in terms])
+            # Smoothed genes are a block of their own, so a useless graph does no harm.
+            size = rows.inputs["genes"].shape[1] if name == "genes" else values.shape[1]
+            blocks += [(name, block) for block in values.split(size, dim=1)]
         self.shortcuts_, scores = fit_shortcuts(
-            {name: torch.cat([part[name] for part in terms]) for name in terms[0]},
-            self.modalities_,
-            rows.inputs["present"],
-            outcome,
+            blocks, self.modalities_, rows.inputs["present"], outcome
         )
         for net in getattr(self, "nets_", []):
             net.module_.set_shortcuts(self.shortcuts_)
@@ -264,6 +267,22 @@ class FusionBase(SoftmaxClassifier, ScanMixin):
         outcome = Outcome(targets["stratum"], weight, targets["stratum"], offset)
         _, intercepts, _ = stack(no_scores, outcome)
         network.output.bias.data = torch.tensor(intercepts, dtype=torch.float32)
+
+    def _calibrate(self, latent: Tensor, cohort: TrainingCohort) -> None:
+        """Recalibrate only as far as training has moved the logits from their start.
+
+        The start is calibrated on all rows, which the validation rows cannot better.
+        """
+        super()._calibrate(latent, cohort)
+        if "held_out" in cohort.rows.inputs:
+            start = cohort.rows.inputs["held_out"][self.validation_mask_].sum(1)
+            moved, total = (
+                float(x.var(0, correction=0).sum())
+                for x in (latent[:, 1:] - start, latent)
+            )
+            share = moved / total if moved < total else 1.0
+            self.logit_scale_ = 1 + share * (self.logit_scale_ - 1)
+            self.logit_bias_ = share * self.logit_bias_
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()

@@ -1,6 +1,7 @@
 """Fit the fusion model's linear parts: its shortcuts, and the confounders' offset."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -17,35 +18,36 @@ _SCAN_VARIANCE_FLOOR = 0.1
 
 
 def fit_shortcuts(
-    terms: Mapping[str, Tensor],
+    blocks: Sequence[tuple[str, Tensor]],
     modalities: Sequence[str],
     present: Tensor,
     outcome: Outcome,
 ) -> tuple[Fits, Tensor]:
-    """Fit each modality on the patients who have it, then weigh them together.
+    """Fit each block of terms on the patients who have it, then weigh them together.
 
-    Returns the fits, and held-out scores of shape (rows, modalities, classes - 1).
+    A modality may have several blocks, in the order of its terms. Returns the fits,
+    and held-out scores of shape (rows, modalities, classes - 1).
     """
-    scores = torch.zeros(*present.shape, outcome.offset.shape[1] - 1)
-    parts = {}
-    for name, values in terms.items():
-        m = modalities.index(name)
-        rows = present[:, m]
-        if rows.any():
+    owners = torch.tensor(
+        [modalities.index(name) for name, _ in blocks], dtype=torch.long
+    )
+    scores = torch.zeros(len(present), len(blocks), outcome.offset.shape[1] - 1)
+    parts = defaultdict(list)
+    for b, (name, terms) in enumerate(blocks):
+        if (rows := present[:, owners[b]]).any():
             floor = _SCAN_VARIANCE_FLOOR if name == "scan" else 0.0
-            center, coef, scores[rows, m] = _fit(
-                values[rows], outcome.take(rows), floor
-            )
-            parts[name] = center, coef
+            center, coef, scores[rows, b] = _fit(terms[rows], outcome.take(rows), floor)
+            parts[name].append((b, center, coef))
     weights = torch.tensor(stack(scores, outcome)[0], dtype=torch.float32)
     fits = {
         name: {
-            "center": center.numpy(),
-            "coef": (coef * weights[modalities.index(name)]).numpy(),
+            "center": np.concatenate([center for _, center, _ in own]),
+            "coef": np.concatenate([coef * weights[b] for b, _, coef in own], axis=1),
         }
-        for name, (center, coef) in parts.items()
+        for name, own in parts.items()
     }
-    return fits, scores * weights[:, None]
+    held_out = scores.new_zeros(*present.shape, scores.shape[2])
+    return fits, held_out.index_add(1, owners, scores * weights[:, None])
 
 
 def confounder_effects(table: pd.DataFrame, outcome: Outcome) -> Tensor:
