@@ -1,6 +1,7 @@
 """The file format of saved studies and folds: JSON and plain arrays in a zip."""
 
 import json
+import zlib
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -34,7 +35,7 @@ def write(path: Path, kind: str, content: dict[str, Any]) -> None:
     texts = {"header": json.dumps(header), "content": json.dumps(content, default=pack)}
     arrays |= {k: np.frombuffer(text.encode(), np.uint8) for k, text in texts.items()}
     with atomic_write(path) as temporary, temporary.open("wb") as file:
-        np.savez(file, allow_pickle=False, **arrays)
+        np.savez_compressed(file, allow_pickle=False, **arrays)
 
 
 def read(path: Path, kind: str) -> dict[str, Any]:
@@ -47,7 +48,7 @@ def read(path: Path, kind: str) -> dict[str, Any]:
             if header["skdtm"] == kind and header["format"] <= FORMAT:
                 text = arrays["content"].tobytes()
                 return json.loads(text, object_hook=lambda d: _unpack(d, arrays))
-        except (BadZipFile, KeyError, ValueError, EOFError) as error:
+        except (BadZipFile, zlib.error, KeyError, ValueError, EOFError) as error:
             raise DataError(foreign) from error
     if header["skdtm"] != kind:
         raise DataError(foreign)

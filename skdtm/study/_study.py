@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 
 from skdtm.exceptions import DataError, listing
@@ -250,12 +251,20 @@ class Study:
         return {
             **{field.name: getattr(self, field.name) for field in fields(self)},
             "outcome": [type(self.outcome).__name__, asdict(self.outcome)],
+            "draws": [
+                [model, list(draws), np.array(list(draws.values()))]
+                for model, draws in self.draws.items()
+            ],
             "outside": self.outside and self.outside._content(),
         }
 
     @classmethod
     def _restore(cls, content: dict[str, Any]) -> Self:
         kind, values = content.pop("outcome")
+        content["draws"] = {
+            model: dict(zip(metrics, draws, strict=True))
+            for model, metrics, draws in content["draws"]
+        }
         outside = content.pop("outside")
         outside = outside and cls._restore(outside)
         return cls(outcome=OUTCOMES[kind](**values), outside=outside, **content)

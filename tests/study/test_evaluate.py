@@ -326,9 +326,9 @@ def test_survival_metrics_match_their_plain_functions(table):
     }
     assert values(study, "ours")[list(expected)].to_dict() == pytest.approx(expected)
     assert values(study, "ours")["nll"] < values(study, "null")["nll"]
-    shared = ["c_index", "integrated_brier"]
-    np.testing.assert_allclose(
-        values(study, "cox")[shared], values(study, "ours")[shared], atol=0.01
+    by_age = ours.concordance_index(y, table["age"][3:])
+    assert values(study, "cox")[["c_index", "integrated_brier"]].tolist() == (
+        pytest.approx([by_age, expected["integrated_brier"]], abs=0.005)
     )
     assert set(study.odds_ratios["kind"]) == {"hazard ratio"}
 

@@ -200,7 +200,7 @@ def test_a_full_disk_damages_no_earlier_output(table, tmp_path, monkeypatch):
     )
     run()
     before = files()
-    monkeypatch.setattr(np, "savez", fill_up)
+    monkeypatch.setattr(np, "savez_compressed", fill_up)
     with pytest.raises(OSError, match=r"study\.npz: No space left"):
         run(n_resamples=30)
     assert files() == before

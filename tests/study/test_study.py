@@ -136,7 +136,8 @@ def test_a_saved_study_is_the_same_and_holds_no_features(table, tmp_path):
         for name in ("metrics", "predictions", "subgroups"):
             pd.testing.assert_frame_equal(getattr(a, name), getattr(b, name))
         pd.testing.assert_frame_equal(a.compare(), b.compare())
-    content = (tmp_path / "study.npz").read_bytes()
+    with np.load(tmp_path / "study.npz") as arrays:
+        content = b"".join(array.tobytes() for array in arrays.values())
     # Quartiles of an even count are interpolated, but a few may fall on a value.
     assert sum(age.tobytes() in content for age in X["age"].unique()) <= 6
 
