@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import textwrap
 from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
@@ -97,11 +98,12 @@ def load(path: str | os.PathLike[str], /, **parts: Any) -> Any:
     except (ModelFileError, OSError, ImportError, Warning):
         raise
     except Exception as error:
-        cause = f"`{'`, `'.join(parts)}` must be built as for training" if parts else ""
+        cause = "it was altered, or does not suit this version of skdtm"
+        if parts:
+            cause = f"`{'`, `'.join(parts)}` must be built as it was for training"
+        detail = textwrap.shorten(f"{type(error).__name__}: {error}", 300)
         raise ModelFileError(
-            f"The model in {path} cannot be rebuilt; "
-            f"{cause or 'the file was not written by skdtm.save'}. "
-            f"{type(error).__name__}: {error}"
+            f"The model in {path} cannot be rebuilt: {cause} ({detail})."
         ) from error
 
 

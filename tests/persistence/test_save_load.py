@@ -30,6 +30,7 @@ from skorch.callbacks import EpochTimer
 from torch import nn
 
 from skdtm import DTMClassifier, XGBFeatureRanker, load, save
+from skdtm.active import ActiveLearner, ActiveLearningClassifier
 from skdtm.datasets import make_stroke_cohort
 from skdtm.exceptions import ModelFileError
 from skdtm.explain import DeepSHAP
@@ -115,6 +116,7 @@ TABLE_ONLY = {
     "features": make_pipeline(
         preprocessing.SplineTransformer(), SelectKBest(k=4), PCA(2), DTMClassifier()
     ),
+    "active": ActiveLearningClassifier(DTMClassifier(), random_state=0),
     "sigmoid": CalibratedClassifierCV(DTMClassifier(), cv=StratifiedKFold(2)),
     "isotonic": CalibratedClassifierCV(DTMClassifier(), cv=2, method="isotonic"),
     "threshold": TunedThresholdClassifierCV(DTMClassifier(), cv=2),
@@ -202,6 +204,7 @@ def test_what_holds_patients_is_refused_and_the_earlier_file_kept(cohort, saved)
 
     for refused, message in [
         (DeepSHAP(model).fit(table, y), "DeepSHAP.*background"),
+        (ActiveLearner(clone(model)), "ActiveLearner.*patients"),
         (neighbours.fit(table, y), r"KNNImputer in Pipeline\.steps.*patients"),
         (by_mode.fit(X[["dwi"]]), r"statistics_.*paths"),
         (GridSearchCV(model, {}, cv=2).fit(table, y), "best_estimator_"),
