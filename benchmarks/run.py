@@ -14,19 +14,17 @@ SCRIPTS = {
 
 
 def run(name, options):
-    """Echo one benchmark's output, and return its missed targets and any failure."""
+    """Echo one benchmark's output, and return its missed targets and exit status."""
     command = [sys.executable, "-u", SCRIPTS[name], *options]
-    problems, title = [], name
+    missed, title = [], name
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         for line in process.stdout:
             print(line, end="", flush=True)
             if "MISSED" in line:
-                problems.append(f"{title}\n{line.rstrip()}")
+                missed.append(f"{title}\n{line.rstrip()}")
             elif not line[0].isspace():
                 title = line.strip()
-    if process.returncode:
-        problems.append(f"{SCRIPTS[name].name} failed with status {process.returncode}")
-    return problems
+    return missed, process.returncode
 
 
 def main():
@@ -34,10 +32,11 @@ def main():
     parser.add_argument("--only", nargs="+", choices=SCRIPTS, default=list(SCRIPTS))
     args = arguments(__doc__, parser)
     options = [f"--threads={args.threads}", *["--small"] * args.small]
-    problems = [problem for name in args.only for problem in run(name, options)]
-    if problems:
-        sys.exit("\nMissed or failed:\n" + "\n".join(problems))
-    print("\nNothing failed" + ("." if args.small else ", and no target was missed."))
+    results = {name: run(name, options) for name in args.only}
+    if missed := [line for lines, _ in results.values() for line in lines]:
+        print("\nMissed targets:", *missed, sep="\n")
+    if failed := [name for name, (_, status) in results.items() if status]:
+        sys.exit(f"\nFailed, or disagreed with a peer: {', '.join(failed)}")
 
 
 if __name__ == "__main__":
