@@ -22,7 +22,7 @@ def intervals(seed, n_patients, correlation):
     X, y = cohort.frame[["dwi", "age", "sex", "nihss"]], cohort.frame["poor_outcome"]
     table = X.drop(columns="dwi")
     model = DTMClassifier(image="dwi", verbose=0, random_state=seed)
-    study = evaluate(model, X, y, cv=5, explainer=None, n_resamples=2, verbose=False)
+    study = evaluate(model, X, y, cv=3, explainer=None, n_resamples=2, verbose=False)
     oracle = table.assign(size=cohort.truth.lesion_size)
     summaries = {
         "given the true size": DTMClassifier().fit(oracle, y).summary().drop("size"),
