@@ -49,7 +49,7 @@ def peak_gb(folder, n_patients, shape, conv):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--small", action="store_true", help="run in a few seconds")
-    parser.add_argument("--patients", type=int, nargs="+", default=[20, 60, 120])
+    parser.add_argument("--patients", type=int, nargs="+", default=[20, 100, 160])
     parser.add_argument("--conv", choices=["3d", "2d"], default="3d")
     args = parser.parse_args()
     sizes, shape = (

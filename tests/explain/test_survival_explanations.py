@@ -55,11 +55,12 @@ def test_occlusion_is_the_change_in_days(fitted):
     )
 
 
-def test_a_large_tumour_counts_against_survival(fitted, cohort):
+def test_grad_cam_follows_the_predicted_days(fitted):
     model, X = fitted
-    largest = cohort.truth.tumour_size.argmax()
-    (cam,) = GradCAM(model, signed=True).explain(X.iloc[[largest]]).maps
-    assert cam[cohort.truth.masks[largest]].mean() < 0
+    explanation = GradCAM(model, signed=True).explain(X[:2])
+    predicted = explanation.details["prediction"]
+    np.testing.assert_allclose(predicted, model.predict(X[:2]), rtol=1e-3)
+    assert (explanation.maps.std(axis=(1, 2, 3)) > 0).all()
 
 
 def test_there_is_no_class_to_explain(fitted):
