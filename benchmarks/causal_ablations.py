@@ -110,7 +110,7 @@ def report(title, runs, reference, overlap):
 
 def main():
     parser = argparse.ArgumentParser()
-    parser.add_argument("--splits", type=int, default=15, help="splits of each cohort")
+    parser.add_argument("--splits", type=int, default=10, help="splits of each cohort")
     args = arguments(__doc__, parser)
     n_splits, epochs, step = (2, 1, 20) if args.small else (args.splits, 100, 100)
     sizes = (200, 200) if args.small else (2310, 6000)

@@ -147,7 +147,7 @@ def _simulate(
     first, rest = np.split(train[one_of_each_first], [sizes.start])
     start = ActiveLearner(model).fit(*rows(first))
     first_score = scorer(start.estimator, *rows(test))
-    baseline = {"random": partial(random_sampling, random_state=random)}
+    baseline: Strategies = {"random": partial(random_sampling, random_state=random)}
     records = []
     for name, strategy in {**strategies, **baseline}.items():
         learner, pool = deepcopy(start), rest

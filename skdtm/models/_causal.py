@@ -265,9 +265,10 @@ class CausalCNNClassifier(SoftmaxClassifier):
             steps.append(f"{name} missing" if pd.isna(value) else f"{name} = {text}")
         return RevealDisplay(self.reveal_proba(X).set_axis(steps)).plot(top, ax)
 
-    def _features(self) -> tuple[np.ndarray, pd.Index]:
+    def _features(self) -> tuple[np.ndarray, list[str]]:
         """Return the rank of each encoded term's feature, and the features."""
-        return pd.Index(self.encoder_.columns_).factorize()
+        ranks, features = pd.Index(self.encoder_.columns_).factorize()
+        return ranks, list(features)
 
     def _decide(self, proba: np.ndarray) -> np.ndarray:
         restored = self.calibrate and self.validation_mask_.any()

@@ -10,13 +10,14 @@ from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from skdtm.nn._causal import CausalNetwork
 from skdtm.nn._network import Network
 
 Tensors = dict[str, Tensor]
 
-_PREDICTION_ROWS = 64
+_MIN_ROWS = 32
 
 
 class CausalStack(Network):
@@ -26,7 +27,7 @@ class CausalStack(Network):
         super().__init__()
         self.members = tuple(members)  # in a tuple, they are not submodules
         self.criterion = criterion
-        self._passes: dict[int, _Pass] = {}
+        self._work: _Pass | None = None
         self._shapes = {name: w.shape for name, w in members[0].named_parameters()}
         # The output layer reads a map position by position, a pass channel by channel.
         inputs = torch.arange(members[0].output.in_features).view(
@@ -47,8 +48,9 @@ class CausalStack(Network):
 
     def head(self, features: Tensor | None, table: Tensor) -> Tensor:
         """Return the members' mean logits, without a gradient."""
-        pieces = table[:, None].split(_PREDICTION_ROWS)
-        return torch.cat([self._pass(len(x)).forward(x).mean(dim=1) for x in pieces])
+        work = self._pass(_MIN_ROWS)
+        pieces = table[:, None].split(work.n_rows)
+        return torch.cat([work.forward(piece).mean(dim=1) for piece in pieces])
 
     def loss(self, latent: Tensor, targets: Mapping[str, Tensor]) -> Tensor:
         """Return each row's loss."""
@@ -97,16 +99,17 @@ class CausalStack(Network):
         return [name for name, shape in self._shapes.items() if len(shape) == ndim]
 
     def _pass(self, n_rows: int) -> "_Pass":
-        if n_rows not in self._passes:
-            self._passes[n_rows] = _Pass(self, n_rows)
-        return self._passes[n_rows]
+        if self._work is None or self._work.n_rows < n_rows:
+            self._work = _Pass(self, max(n_rows, _MIN_ROWS))
+        return self._work
 
 
 class _Pass:
-    """Forward and backward passes for one batch size; ``d_x`` is the gradient of x."""
+    """Forward and backward passes of up to `n_rows` rows; d_x is the gradient of x."""
 
     def __init__(self, stack: CausalStack, n_rows: int) -> None:
         net, n_members = stack.members[0], len(stack.members)
+        self.n_rows = n_rows
         self.grads = torch.zeros_like(stack.matrices), torch.zeros_like(stack.biases)
         weights, grads = (
             stack.unpack(stack.matrices, stack.biases),
@@ -151,16 +154,19 @@ class _Pass:
 
     def forward(self, tables: Tensor) -> Tensor:
         """Map (patients, members or 1, terms) to (patients, members, classes)."""
-        self.table.copy_(tables.permute(1, 2, 0)[:, None])
+        self.table[:, 0, :, : len(tables)] = tables.permute(1, 2, 0)
         torch.mul(self.embedding, self.table, out=self.terms)
         self.x.zero_().index_add_(2, self.positions, self.terms)
         for layer in self.layers:
             layer.forward()
-        return torch.baddbmm(self.bias, self.weight, self.flat).permute(2, 0, 1)
+        logits = torch.baddbmm(self.bias, self.weight, self.flat)
+        return logits.permute(2, 0, 1)[: len(tables)]
 
     def backward(self, grad: Tensor) -> tuple[Tensor, Tensor]:
         """Turn the gradient of the last logits into that of the stack's parameters."""
-        grad = grad.unflatten(0, (-1, len(self.flat))).permute(1, 2, 0).contiguous()
+        grad = grad.unflatten(0, (-1, len(self.flat))).permute(1, 2, 0)
+        # The spare rows still hold an earlier batch, which must not count.
+        grad = F.pad(grad, (0, self.n_rows - grad.shape[2])).contiguous()
         torch.bmm(grad, self.flat.mT, out=self.d_weight)
         torch.sum(grad, 2, keepdim=True, out=self.d_bias)
         torch.bmm(self.weight.mT, grad, out=self.d_flat)

@@ -147,7 +147,7 @@ class XGBFeatureRanker(TransformerMixin, BaseEstimator):
             gains = gains if gains.any() else np.ones_like(gains)
             importances[~passed] = gains / gains.sum()
         self.feature_importances_ = importances
-        self.threshold_ = self._threshold(np.count_nonzero(~passed))
+        self.threshold_ = self._threshold(int((~passed).sum()))
         self.order_ = np.r_[self._ranked(), np.flatnonzero(passed)]
         return self
 
@@ -166,7 +166,7 @@ class XGBFeatureRanker(TransformerMixin, BaseEstimator):
         """
         check_is_fitted(self)
         frame = as_frame(self, X, reset=False, optional=self._kept())
-        frame = frame.iloc[:, self.order_]
+        frame = frame.take(self.order_, axis=1)
         return frame if isinstance(X, pd.DataFrame) else frame.to_numpy(copy=True)
 
     def get_feature_names_out(
@@ -261,7 +261,7 @@ class XGBFeatureRanker(TransformerMixin, BaseEstimator):
     def _ranked(self) -> np.ndarray:
         importances = self.feature_importances_
         order = np.argsort(-importances, kind="stable")  # NaN goes last
-        n_above = np.count_nonzero(importances > self.threshold_)
+        n_above = int((importances > self.threshold_).sum())
         if n_above == 0 and not np.isnan(importances).all():
             warnings.warn(
                 f"No column's importance exceeds threshold={self.threshold}, so only "

@@ -69,7 +69,8 @@ def test_stack_has_the_members_logits_and_gradients(
         "stratum": torch.randint(3, (n_rows, n_members)),
         "weight": torch.rand(n_rows, n_members, dtype=torch.float64),
     }
-    for scale in (2, 1):  # the second batch reuses the buffers of the first
+    stack(table=torch.randn(32, len(positions)))  # leaves other rows in the buffers
+    for scale in (2, 1):
         stack.objective({"table": scale * tables}, targets)["task"].backward()
     mean = sum(member(tables[:, 0]) for member in members) / n_members
     torch.testing.assert_close(stack(table=tables[:, 0]), mean)
