@@ -101,3 +101,9 @@ def test_behaves_as_a_parameter_value():
 def test_bad_settings_are_named(name, value):
     with pytest.raises(ValueError, match=name):
         Augment(**{name: value})
+
+
+def test_works_on_the_device_of_the_images():
+    images = torch.empty(8, 2, 6, 6, 4, device="meta")
+    result = Augment(flip="LR", probability=1)(images, (1, 1, 2), seeded())
+    assert (result.device, result.shape) == (images.device, images.shape)
