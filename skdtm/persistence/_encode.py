@@ -126,6 +126,8 @@ def _state(value: Any) -> dict[str, Any]:
     state.pop("_metadata_request", None)
     if isinstance(value, NetworkEstimator):
         state["callbacks"] = None
+    if state.get("gene_inputs_") and not isinstance(state["genes"], str | list | dict):
+        state["genes"] = state["gene_inputs_"].columns  # what a selector chose
     if isinstance(value, Pipeline):
         state["memory"] = None
     return state

@@ -13,6 +13,8 @@ _HOMES = {
     "skdtm.Augment": "skdtm.nn",
     "skdtm.CausalCNNClassifier": "skdtm.models",
     "skdtm.DTMClassifier": "skdtm.models",
+    "skdtm.GeneGraph": "skdtm.io",
+    "skdtm.GeneInputs": "skdtm.models._genes",
     "skdtm.Grid": "skdtm.io._grid",
     "skdtm.MultimodalFusionClassifier": "skdtm.models",
     "skdtm.Scaling": "skdtm.io._normalize",

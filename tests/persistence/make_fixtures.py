@@ -21,7 +21,13 @@ SCANS = {"image": "scan", "image_shape": (6, 6, 4), "backbone": (2, 3)}
 SETTINGS = {
     "CausalCNNClassifier": {},
     "DTMClassifier": {**SCANS, "cross_fit": 2},
-    "MultimodalFusionClassifier": SCANS,
+    "MultimodalFusionClassifier": {
+        **SCANS,
+        "backbone": "vit",
+        "genes": ["gene_a", "gene_b"],
+        "gene_graph": [("gene_a", "gene_b")],
+        "width": 4,
+    },
     "SurvivalCNNRegressor": {**SCANS, "cross_fit": 2},
 }
 

@@ -36,6 +36,7 @@ from skdtm.exceptions import ModelFileError
 from skdtm.explain import DeepSHAP
 from skdtm.nn import Augment
 from skdtm.persistence import _file
+from tests.persistence.make_fixtures import fit_tiny, predictions
 
 NUMBERS = ["age", "nihss"]
 
@@ -151,6 +152,22 @@ def test_summary_and_text_labels_survive(cohort, path):
     save(model, path)
     assert_frame_equal(load(path).summary(), model.summary())
     assert_array_equal(load(path).predict(X), model.predict(X))
+
+
+def test_a_gene_selector_and_a_graph_file_are_not_needed_again(path, tmp_path):
+    graph = tmp_path / "private.gmt"
+    graph.write_text("pathway\tna\tgene_a\tgene_b\n")
+    model = fit_tiny(
+        "MultimodalFusionClassifier",
+        genes=lambda X: [name for name in X if name.startswith("gene")],
+        gene_graph=str(graph),
+        max_epochs=1,
+        n_members=1,
+    )
+    save(model, path)
+    graph.unlink()
+    assert b"private" not in path.read_bytes()
+    assert_array_equal(predictions(load(path)), predictions(model))
 
 
 def test_a_pipeline_s_cache_folder_is_left_out(cohort, path, tmp_path):
