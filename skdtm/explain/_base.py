@@ -14,7 +14,7 @@ import pandas as pd
 import torch
 from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.exceptions import NotFittedError
-from sklearn.utils import Tags, _safe_indexing
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 from tqdm.auto import tqdm
@@ -83,7 +83,7 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
         """
         self._validate_params()
         self.model_ = clone(self.model).fit(X, y, **fit_params)
-        view = self._view(_safe_indexing(X, [0]))
+        view = self._view(X)
         self.map_shape_ = None if view.scans is None else tuple(view.scans.shape[2:])
         self.explained_features_ = self._feature_names(view)
         return self
@@ -143,6 +143,16 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
             raise NotFittedError("The columns are known after fit or transform.")
         return _column_names(self.explained_features_, self.map_shape_)
 
+    @property
+    def n_features_in_(self) -> int:
+        """Number of columns that the model was trained on."""
+        return self.model_.n_features_in_
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        """Their names, if they had any."""
+        return self.model_.feature_names_in_
+
     def __sklearn_is_fitted__(self) -> bool:
         try:
             check_is_fitted(getattr(self, "model_", self.model))
@@ -153,7 +163,7 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
-        tags.transformer_tags.preserves_dtype = ["float32"]
+        tags.transformer_tags.preserves_dtype = []
         return tags
 
     def _view(self, X: Any, target: Any = None) -> ModelView:

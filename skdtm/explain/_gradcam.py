@@ -40,13 +40,13 @@ class GradCAM(BaseExplainer):
         Keep negative values, which speak against the target. The method as
         published sets them to zero, so a map can be empty.
     target : label or str, default=None
-        A class, or an ordinal cut such as ``">2"``. By default each patient's
-        predicted class, or the median time for a survival model.
+        The class or ordinal cut whose probability is differentiated, as in
+        `Occlusion`.
 
     Attributes
     ----------
     model_ : estimator
-        The model trained by `fit`. `explain` needs no `fit` if `model` is trained.
+        The clone trained by `fit`, which a trained `model` does not need.
 
     Examples
     --------

@@ -51,13 +51,12 @@ class DeepSHAP(BaseExplainer):
         By default one blank patient, whose scan is 0 after normalisation and whose
         encoded columns are 0, which is their training mean where they are standardised.
     target : label or str, default=None
-        A class, or an ordinal cut such as ``">2"``. By default each patient's
-        predicted class, or the median time for a survival model.
+        The class or ordinal cut whose probability is shared out, as in `Occlusion`.
 
     Attributes
     ----------
     model_ : estimator
-        The model trained by `fit`. `explain` needs no `fit` if `model` is trained.
+        What `fit` trained. Without `fit`, `model` itself is explained.
 
     Examples
     --------

@@ -15,12 +15,19 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from skdtm import DTMClassifier
 from skdtm.exceptions import DataError
 from skdtm.explain import DeepSHAP, GradCAM, MapEmbedder, Occlusion
 
 every_explainer = pytest.mark.parametrize("explainer", [GradCAM, Occlusion, DeepSHAP])
+
+
+@pytest.mark.filterwarnings("ignore::skdtm.exceptions.SeparationWarning")
+@parametrize_with_checks([DeepSHAP(DTMClassifier())])
+def test_scikit_learn_contract(estimator, check):
+    check(estimator)
 
 
 @every_explainer
