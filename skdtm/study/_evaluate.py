@@ -102,7 +102,7 @@ def evaluate(
     explainer : callable, "auto" or None, default="auto"
         What maps up to 120 held-out patients, such as `skdtm.explain.GradCAM`; it is
         called with each fitted model. "auto" is occlusion for the built-in
-        convolutional backbone, and SHAP for any other.
+        CNN, attention relevance for the vision transformer, and otherwise SHAP.
     n_scans : int, default=0
         Number of those patients whose scans to keep, for the report's browser.
     n_resamples : int, default=1000

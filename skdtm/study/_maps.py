@@ -10,7 +10,7 @@ import torch
 from torch.nn.functional import interpolate
 
 from skdtm._wrappers import unwrap
-from skdtm.explain import DeepSHAP, Occlusion
+from skdtm.explain import AttentionRelevance, DeepSHAP, Occlusion
 from skdtm.nn import ConvBackbone
 from skdtm.study._describe import MIN_GROUP
 from skdtm.study._outcomes import Classes, Outcome
@@ -45,9 +45,7 @@ def explain_fold(
 
     explainer = request.explainer
     if isinstance(explainer, str):
-        # Occlusion is quick only where it can recompute just what a window changes.
-        local = isinstance(final.nets_[0].module_.backbone, ConvBackbone)
-        explainer = Occlusion if local else DeepSHAP
+        explainer = _default_explainer(final)
     explanation = explainer(model).explain(X.iloc[request.rows], target=target)
     maps = explanation.maps
     if maps is None:
@@ -64,6 +62,13 @@ def explain_fold(
         "scans": scans[: request.n_scans],
         "overlays": resize(maps[: request.n_scans], fine),
     }
+
+
+def _default_explainer(model: Any) -> Callable[[Any], Any]:
+    # Occlusion is quick only where it can recompute just what a window changes.
+    if isinstance(model.nets_[0].module_.backbone, ConvBackbone):
+        return Occlusion
+    return AttentionRelevance if model.backbone == "vit" else DeepSHAP
 
 
 def join_maps(

@@ -28,6 +28,7 @@ from sksurv.linear_model import CoxPHSurvivalAnalysis
 import skdtm
 from skdtm import DTMClassifier, SurvivalCNNRegressor, survival_target
 from skdtm import metrics as ours
+from skdtm.datasets import make_multimodal_cohort
 from skdtm.exceptions import DataError, DataWarning
 from skdtm.io import scan_column
 
@@ -331,6 +332,18 @@ def test_survival_metrics_match_their_plain_functions(table):
         pytest.approx([by_age, expected["integrated_brier"]], abs=0.005)
     )
     assert set(study.odds_ratios["kind"]) == {"hazard ratio"}
+
+
+def test_fusion_keeps_patients_without_a_scan(tmp_path):
+    data = make_multimodal_cohort(40, shape=(8, 8, 8), missing_rate=0.2, random_state=0)
+    X, y = data.frame[["scan", "age", *data.genes]], np.arange(40) % 2
+    model = skdtm.MultimodalFusionClassifier(
+        "scan", genes=data.genes, gene_graph=data.gene_graph, max_epochs=1
+    )
+    study = evaluate({"m": model}, X, y, cv=2, explainer="auto", out=tmp_path)
+    assert study.excluded.empty and study.models["m"]["same_model"]
+    assert study.maps["m"]["method"] == "AttentionRelevance"
+    assert sorted(study.maps["m"]["rows"]) == np.flatnonzero(X["scan"].notna()).tolist()
 
 
 def test_any_regressor_can_be_studied(table):
