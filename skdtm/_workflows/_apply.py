@@ -60,7 +60,9 @@ def run_explain(
 ) -> Iterator[str]:
     """Write each patient's map as NIfTI and PNG, and tables of all the numbers."""
     model = load(model_file)
-    method = method or ("occlusion" if files.images else "shap")
+    # Occlusion would show nothing of a fusion model's genes.
+    occlude = files.images and not hasattr(layers(model)[-1], "genes")
+    method = method or ("occlusion" if occlude else "shap")
     summary, values = out / f"{method}.csv", out / f"{method}_features.csv"
     check_outputs([summary, values], [model_file, files.table])
     X, usable = _read_for(model, files)

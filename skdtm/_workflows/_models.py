@@ -9,9 +9,9 @@ from typing import Any
 import pandas as pd
 
 import skdtm
-import skdtm.io
 from skdtm._workflows._inputs import Data
 from skdtm.exceptions import DataError, listing
+from skdtm.io import read_gene_graph
 
 _CLASSES = {
     "dtm": "DTMClassifier",
@@ -47,7 +47,7 @@ class ModelChoice:
             "mask": data.mask,
             "group": data.group,
             "genes": data.genes or None,
-            "gene_graph": self.gene_graph and skdtm.io.read_gene_graph(self.gene_graph),
+            "gene_graph": self.gene_graph and read_gene_graph(self.gene_graph),
             "classes": data.y.cat.categories.tolist() if ordered else None,
             "random_state": self.seed,
         }

@@ -111,7 +111,7 @@ def predict(times: list[str], **given: Any) -> None:
 @click.option(
     "--method",
     type=click.Choice(["gradcam", "occlusion", "shap", "attention", "genes"]),
-    help="By default occlusion with scans, else shap.",
+    help="By default occlusion for scans, but shap for tables and fusion models.",
 )
 @click.option(
     "--class",

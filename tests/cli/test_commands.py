@@ -14,6 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import skdtm
+from skdtm.datasets import make_multimodal_cohort
 from skdtm.explain import Occlusion
 
 TABLE = "participants.tsv"
@@ -220,3 +221,31 @@ def test_a_table_without_ids(stroke, run):
     assert f"{usable} are usable" in run(f"fit {options} --out m.skdtm")
     run(f"predict m.skdtm {TABLE} --no-id --out p.csv")
     assert pd.read_csv("p.csv")["id"].tolist() == list(range(2, 50))
+
+
+def test_fusion_of_scans_genes_and_a_table(tmp_path, monkeypatch, run):
+    monkeypatch.chdir(tmp_path)
+    cohort = make_multimodal_cohort(
+        40, shape=(8, 8, 8), folder=tmp_path, missing_rate=0.2, random_state=0
+    )
+    rna = [name for name in cohort.genes if name.endswith("_rna")]
+    genes = [name.removesuffix("_rna") for name in rna]
+    Path("sets.gmt").write_text("\t".join(["first", "", *genes[:5]]))
+    files = f"{TABLE} --image 'scan={{participant_id}}/scan.nii.gz'"
+    options = (
+        f"{files} --target outcome --features age,site --genes '*_rna' "
+        "--gene-graph sets.gmt --set confounders=site --set max_epochs=1"
+    )
+    assert "40 are usable" in run(f"fit {options} --out m.skdtm")
+    run(f"predict m.skdtm {files} --out p.csv")
+    expected = skdtm.load("m.skdtm").predict_proba(cohort.frame)
+    assert_allclose(pd.read_csv("p.csv")[["p_0", "p_1"]], expected, atol=1e-5)
+
+    scanned = cohort.frame["scan"].notna()
+    explain = (
+        f"explain m.skdtm {files} --patients {scanned.idxmax()},{scanned.idxmin()}"
+    )
+    for method in ("shap", "attention", "genes"):
+        run(f"{explain} --method {method} --out why")
+    assert len(list(Path("why").glob("*.nii.gz"))) == 2
+    assert set(genes) <= set(pd.read_csv("why/genes_features.csv"))
