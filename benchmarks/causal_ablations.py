@@ -8,6 +8,7 @@ correction.
 """
 
 import argparse
+import warnings
 from functools import partial
 
 import numpy as np
@@ -29,6 +30,7 @@ from skdtm.active import (
     active_learning_curve,
     mixed_uncertainty_sampling,
 )
+from skdtm.exceptions import DataWarning
 
 ALPHAS = {"mixed": 0.3, "entropy": 1.0, "margin": 0.0}
 
@@ -112,6 +114,8 @@ def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("--splits", type=int, default=10, help="splits of each cohort")
     args = arguments(__doc__, parser)
+    # Small samples lack some rare categories.
+    warnings.filterwarnings("ignore", ".*no training row had", DataWarning)
     n_splits, epochs, step = (2, 1, 20) if args.small else (args.splits, 100, 100)
     sizes = (200, 200) if args.small else (2310, 6000)
     tasks = ist_tasks() | {"SOOP subtype": soop_task(150 if args.small else None)}

@@ -20,10 +20,10 @@ args = arguments(__doc__)
 n_cohorts, n_patients, epochs = (2, 200, 1) if args.small else (10, 2310, 100)
 
 
-def pipeline(seed, max_features=None, calibrate=True):
+def pipeline(seed, calibrate=True, **ranker):
     network = CausalCNNClassifier(max_epochs=epochs, calibrate=calibrate, verbose=0)
     return make_pipeline(
-        XGBFeatureRanker(max_features=max_features),
+        XGBFeatureRanker(**ranker),
         RandomOverSampler(random_state=seed),
         ActiveLearningClassifier(network, random_state=seed),
     )
@@ -59,6 +59,7 @@ def report(title, measure, **settings):
 
 
 report("AUC on shuffled labels", on_noise)
+report("The same with threshold=None", on_noise, threshold=None)
 report("The same with max_features=10", on_noise, max_features=10)
 report("Mean risk minus prevalence, in new patients", risk_error)
 report("The same with calibrate=False", risk_error, calibrate=False)
