@@ -6,26 +6,26 @@ from skdtm.explain._checks import (
     localization,
     randomization_check,
 )
+from skdtm.explain._clinical import ClinicalSHAP
 from skdtm.explain._embedder import MapEmbedder, plot_similarity
 from skdtm.explain._explanation import Explanation
+from skdtm.explain._genes import GeneExplainer
 from skdtm.explain._gradcam import GradCAM
 from skdtm.explain._occlusion import Occlusion
-from skdtm.explain._shap import DeepSHAP
-from skdtm.explain._clinical import ClinicalSHAP
-from skdtm.explain._genes import GeneExplainer
 from skdtm.explain._relevance import AttentionRelevance
+from skdtm.explain._shap import DeepSHAP
 from skdtm.explain._unified import UnifiedExplainer
 
 __all__ = [
     "AttentionRelevance",
     "ClinicalSHAP",
-    "GeneExplainer",
-    "UnifiedExplainer",
     "DeepSHAP",
     "Explanation",
+    "GeneExplainer",
     "GradCAM",
     "MapEmbedder",
     "Occlusion",
+    "UnifiedExplainer",
     "agreement",
     "faithfulness",
     "localization",

@@ -2,10 +2,13 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
 
 from skdtm.exceptions import listing
 from skdtm.nn import ConvBackbone, plain
@@ -109,11 +112,30 @@ def _traced_layers(backbone: nn.Module, image: Tensor) -> list[Layer]:
         module.register_forward_hook(partial(record, name))
         for name, module in backbone.named_modules()
     ]
-    with torch.no_grad(), plain(backbone):
+    with torch.no_grad(), plain(backbone), _FollowPadding(places):
         backbone(image)
     for handle in handles:
         handle.remove()
     return layers
+
+
+class _FollowPadding(TorchFunctionMode):
+    """Place the output of `pad`, which is a function and so fires no hook."""
+
+    def __init__(self, places: dict[tuple, tuple[np.ndarray, np.ndarray]]) -> None:
+        super().__init__()
+        self.places = places
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: tuple = (), kwargs: Any = None
+    ) -> Any:
+        result = function(*args, **(kwargs or {}))
+        if function is F.pad and args[0].shape[2:] in self.places:
+            first, step = self.places[args[0].shape[2:]]
+            # Its widths run from the last axis, a pair each.
+            before = np.array([*args[1][::2], 0, 0][2::-1])
+            self.places.setdefault(result.shape[2:], (first - before * step, step))
+        return result
 
 
 def _slide(

@@ -71,6 +71,7 @@ def test_another_backbone_is_explained_at_its_own_layer_names(random_model, capt
     "layers",
     [
         [nn.Conv3d(1, 1, 3, stride=2, padding=1), nn.AvgPool3d(2)],
+        [nn.ZeroPad3d((0, 1, 2, 0, 1, 3)), nn.Conv3d(1, 1, 3, stride=3)],
         [nn.Conv3d(1, 1, (3, 5, 1)), nn.Conv3d(1, 1, 3, stride=2, dilation=2)],
     ],
 )
