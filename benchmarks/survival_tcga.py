@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pandas as pd
-from _subtype_tasks import data_folder
+from _harness import shared_data
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.model_selection import cross_val_score
@@ -62,14 +62,14 @@ def beside_cox(patients, y):
 
 
 if __name__ == "__main__":
-    folder = data_folder()
-    slides = pd.read_csv(folder / "tcga_glioma" / "tcga_gbmlgg_all_clean.csv.zip")
+    folder = shared_data("tcga_glioma")
+    slides = pd.read_csv(folder / "tcga_gbmlgg_all_clean.csv.zip")
     patients = slides.drop_duplicates("case_id").query("survival_months > 0")
     y = survival_target(patients["survival_months"], patients["censorship"] == 0)
     print(f"{len(y)} patients, {y['event'].sum()} deaths")
     print("\nMean C-index over five folds")
     print(beside_cox(patients, y).round(4))
-    if (path := folder.parent / "reference" / "values.json").exists():
+    if (path := folder.parents[1] / "reference" / "values.json").exists():
         errors = agreement_with_r(patients, y, json.loads(path.read_text()))
         print("\nLargest absolute difference from R's survreg, with order=1")
         print(errors.to_string(float_format="{:.0e}".format))

@@ -126,8 +126,9 @@ def time_range(
     if first >= time.max():
         raise DataError(
             "A survival model needs two different positive times, and an event before "
-            f"the later one, but y (n_samples={len(time)}) holds only the times "
-            f"{listing(np.unique(time))}, with events at {listing(np.unique(time[event]))}."
+            f"the later one, but y (n_samples={len(time)}) has the times "
+            f"{listing(np.unique(time))}, and events only at "
+            f"{listing(np.unique(time[event]))}."
         )
     return float(first), float(time.max())
 
@@ -156,7 +157,7 @@ def _checked_times(column: pd.Series) -> NDArray[np.float64]:
     if column.dtype.kind == "c":
         raise DataError("Complex data not supported as survival times.")
     if column.dtype.kind == "m":
-        column = column / pd.Timedelta(days=1)
+        column = column.dt.total_seconds() / 86400
     time = _numbers(column)
     missing = column.isna().to_numpy()
     if missing.any():

@@ -19,17 +19,11 @@ from skdtm.models._cohort import TrainingCohort
 from skdtm.models._labels import ordinal_ranks
 from skdtm.models._newton import fit_linear
 from skdtm.models._scan_mixin import find_column
-from skdtm.models._summary import Ratio
+from skdtm.models._summary import Ratio, describe_ratio
 from skdtm.models._transformation import TransformationModel
 from skdtm.nn import Augment, TransformationNetwork, interval_log_prob
 
 __all__ = ["DTMClassifier"]
-
-_RATIOS = {
-    "logistic": ("odds ratio", 1, "the odds of {higher}"),
-    "cloglog": ("hazard ratio", -1, "the hazard of stopping short of {higher}"),
-    "loglog": ("reverse hazard ratio", 1, "the hazard of {higher}, from the top down"),
-}
 
 
 class DTMClassifier(NetworkClassifier, TransformationModel):
@@ -276,18 +270,12 @@ class DTMClassifier(NetworkClassifier, TransformationModel):
     def _ratio(self) -> Ratio:
         top = self.classes_[self.ranks_.argmax()]
         higher = f"class {top}" if len(self.classes_) == 2 else "a higher class"
-        if self.distribution == "normal":
-            meaning = (
-                "The normal distribution has no ratio: one unit more moves the latent "
-                f"outcome by coef standard deviations towards {higher}."
-            )
-            return Ratio("no ratio", math.nan, meaning)
-        name, sign, what = _RATIOS[self.distribution]
-        meaning = (
-            f"The {name} is the factor by which one unit more multiplies "
-            f"{what.format(higher=higher)}, with all other inputs held fixed."
-        )
-        return Ratio(name, sign, meaning)
+        effects = {
+            "logistic": f"the odds of {higher}",
+            "cloglog": f"the hazard of stopping short of {higher}",
+            "loglog": f"the hazard of {higher}, from the top down",
+        }
+        return describe_ratio(self.distribution, higher, effects)
 
     # The threshold
 

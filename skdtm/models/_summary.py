@@ -1,12 +1,19 @@
 """The table of coefficients, ratios and intervals."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtr, ndtri
+
+_RATIOS = {
+    "logistic": ("odds ratio", 1),
+    "cloglog": ("hazard ratio", -1),
+    "loglog": ("reverse hazard ratio", 1),
+}
 
 
 @dataclass(frozen=True)
@@ -16,6 +23,24 @@ class Ratio:
     name: str
     sign: float
     meaning: str
+
+
+def describe_ratio(
+    distribution: str, towards: str, effects: Mapping[str, str]
+) -> Ratio:
+    """Name a distribution's ratio; `effects` says what each one's ratio multiplies."""
+    if distribution == "normal":
+        meaning = (
+            "The normal distribution has no ratio: one unit more moves the latent "
+            f"outcome by coef standard deviations towards {towards}."
+        )
+        return Ratio("no ratio", math.nan, meaning)
+    name, sign = _RATIOS[distribution]
+    meaning = (
+        f"The {name} is the factor by which one unit more multiplies "
+        f"{effects[distribution]}, with all other inputs held fixed."
+    )
+    return Ratio(name, sign, meaning)
 
 
 class Summary(pd.DataFrame):

@@ -22,7 +22,7 @@ from skdtm.metrics._concordance import concordance_index
 from skdtm.metrics._survival_checks import check_horizons
 from skdtm.models._base import NetworkEstimator
 from skdtm.models._cohort import TrainingCohort
-from skdtm.models._summary import Ratio
+from skdtm.models._summary import Ratio, describe_ratio
 from skdtm.models._transformation import TransformationModel
 from skdtm.nn import (
     DISTRIBUTIONS,
@@ -38,11 +38,6 @@ from skdtm.preprocessing._checks import check_same_order
 __all__ = ["SurvivalCNNRegressor"]
 
 _FILTERS = (16, 32, 32, 64, 64)
-_RATIOS = {
-    "cloglog": ("hazard ratio", -1, "the hazard of the event"),
-    "logistic": ("odds ratio", 1, "the odds of surviving beyond any given time"),
-    "loglog": ("reverse hazard ratio", 1, "the hazard with time running backwards"),
-}
 
 
 def _has_likelihood(model: "SurvivalCNNRegressor") -> bool:
@@ -338,18 +333,12 @@ class SurvivalCNNRegressor(RegressorMixin, TransformationModel):
         return lambda latent, _: self._log_time(latent).exp(), [label] * len(rows)
 
     def _ratio(self) -> Ratio:
-        if self.distribution == "normal":
-            meaning = (
-                "The normal distribution has no ratio: one unit more moves the latent "
-                "outcome by coef standard deviations towards longer survival."
-            )
-            return Ratio("no ratio", math.nan, meaning)
-        name, sign, what = _RATIOS[self.distribution]
-        meaning = (
-            f"The {name} is the factor by which one unit more multiplies {what}, with "
-            "all other inputs held fixed."
-        )
-        return Ratio(name, sign, meaning)
+        effects = {
+            "cloglog": "the hazard of the event",
+            "logistic": "the odds of surviving beyond any given time",
+            "loglog": "the hazard with time running backwards",
+        }
+        return describe_ratio(self.distribution, "longer survival", effects)
 
     def _check_target(self, y: Any, index: pd.Index) -> np.ndarray:
         time, event = check_survival(y, index=index, require_event=False)

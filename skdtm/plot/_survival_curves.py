@@ -77,7 +77,8 @@ class SurvivalCurveDisplay:
         """
         times, survival = check_horizons(times), np.atleast_2d(survival)
         survival = check_probabilities(survival, len(survival), len(times))
-        curves = pd.DataFrame(survival.T, pd.Index(times, name="time"), labels)
+        names = None if labels is None else list(labels)
+        curves = pd.DataFrame(survival.T, pd.Index(times, name="time"), names)
         return cls(curves.sort_index()).plot(ax)
 
     def plot(self, ax: Axes | None = None) -> Self:
