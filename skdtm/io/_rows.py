@@ -5,21 +5,17 @@ import csv
 import gzip
 import io
 import lzma
-import re
 import zipfile
 import zlib
 from collections.abc import Collection, Iterator
-from datetime import datetime
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
-from xml.etree.ElementTree import ParseError
 
 import chardet
 import clevercsv
 
 from skdtm.exceptions import DataError, listing
-from skdtm.io._cells import tidy
 
 MAX_BYTES = 500 * 10**6
 MAX_CELLS = 50 * 10**6
@@ -57,7 +53,7 @@ class Rows:
         if suffix in _OTHER_FORMATS:
             raise DataError(f"{suffix} files cannot be read. Save it as xlsx or CSV.")
         if suffix in (".xlsx", ".xlsm"):
-            self._rows = _workbook_rows(path, sheet, expected, decimal or ".")
+            self._rows = _checked_workbook(path, sheet, expected, decimal or ".")
         else:
             self._rows = self._delimited_rows(path, separator, encoding)
 
@@ -168,54 +164,11 @@ def _sniff(lines: IO[str]) -> str:
     return dialect.delimiter or ","
 
 
-def _workbook_rows(
+def _checked_workbook(
     path: Path, sheet: str | None, expected: Collection[str], decimal: str
 ) -> Iterator[list[str]]:
-    import openpyxl
+    from skdtm.io._workbook import workbook_rows  # openpyxl is slow to import
 
     with zipfile.ZipFile(path) as archive:
         _check_bytes(sum(member.file_size for member in archive.infolist()))
-    try:
-        with path.open("rb") as stream:
-            book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
-            for page in book.worksheets:
-                page.reset_dimensions()  # some programs store wrong ones
-            for row in _choose_sheet(book, sheet, expected).iter_rows():
-                yield [_cell_text(cell, decimal) for cell in row]
-    except (KeyError, ParseError) as error:
-        raise DataError(f"this is not a whole xlsx workbook ({error}).") from None
-
-
-def _choose_sheet(book: Any, name: str | None, expected: Collection[str]) -> Any:
-    if name is None:
-        shown = [page for page in book.worksheets if page.sheet_state == "visible"]
-        return max(shown or book.worksheets, key=lambda page: _fit(page, expected))
-    if name not in book.sheetnames:
-        raise DataError(f"there is no sheet {name!r}, only {listing(book.sheetnames)}.")
-    return book[name]
-
-
-def _fit(page: Any, expected: Collection[str]) -> tuple[int, bool]:
-    """Rate a sheet by the expected names near its top, then by holding a table."""
-    top = [
-        {tidy(str(value)).casefold() for value in row if value is not None}
-        for row in page.iter_rows(max_row=SEARCHED_ROWS, values_only=True)
-    ]
-    wanted = {tidy(name).casefold() for name in expected}
-    named = max((len(wanted & row) for row in top), default=0)
-    return named, sum(len(row) > 1 for row in top) > 1
-
-
-def _cell_text(cell: Any, decimal: str) -> str:
-    value = cell.value
-    if value is None:
-        return ""
-    if isinstance(value, datetime):
-        return value.isoformat(" ").removesuffix(" 00:00:00")
-    if isinstance(value, bool) or not isinstance(value, int | float):
-        return str(value)
-    if value % 1:
-        return repr(value).replace(".", decimal)
-    # The format 000 is how a spreadsheet shows the number 7 as the ID 007.
-    padded = re.fullmatch("0+", cell.number_format)
-    return f"{int(value):0{padded.end() if padded else 1}d}"
+    yield from workbook_rows(path, sheet, expected, SEARCHED_ROWS, decimal)

@@ -116,6 +116,13 @@ def test_packed_files_and_workbooks(read):
     assert_clean(read(saved(workbook()), "t.xlsx", sheet="patients", decimal=","))
 
 
+def test_a_merged_cell_counts_for_each_of_its_rows(read):
+    book = workbook()
+    book["patients"].merge_cells("C6:C7")  # the sex of the last two patients
+    book["patients"].merge_cells("A1:G2")  # the title
+    assert_clean(read(saved(book), "t.xlsx"))
+
+
 @pytest.mark.parametrize("word", ["锯冲劫炬", "Москва", "≥ 5 µg"])
 def test_other_scripts(read, word):
     text = CLEAN.replace("Bern", word)
