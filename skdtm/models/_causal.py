@@ -23,6 +23,7 @@ from skdtm.nn._causal_stack import CausalStack
 from skdtm.nn._kl_focal import KLFocalLoss
 from skdtm.plot._ranking import RevealDisplay
 from skdtm.preprocessing._encoder import TableEncoder
+from skdtm.preprocessing._holdout import standing_draws
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -83,7 +84,8 @@ class CausalCNNClassifier(SoftmaxClassifier):
         Stop after this many epochs without a lower validation loss. The best
         epoch's weights are kept either way.
     validation_fraction : float, default=0.2
-        Share of the patients held out to stop training and to recalibrate.
+        Share of the patients held out to stop training and to recalibrate. They
+        follow from the order of the rows, and `XGBFeatureRanker` leaves out the same.
     warm_start : bool, default=False
         Continue from the fitted networks, keeping classes and preprocessing.
     callbacks : list, optional
@@ -96,7 +98,7 @@ class CausalCNNClassifier(SoftmaxClassifier):
     verbose : int, default=1
         Whether a fit that lasts over five seconds shows its progress.
     random_state : int or RandomState, optional
-        Seeds the inner split and the networks.
+        Seeds the networks and their batches.
 
     Attributes
     ----------
@@ -111,8 +113,8 @@ class CausalCNNClassifier(SoftmaxClassifier):
     logit_bias_ : ndarray of shape (n_classes,)
         What it then adds to them.
     validation_auc_ : float
-        Macro one-vs-rest AUC on the validation rows. They also chose the epoch, and
-        any earlier step of a Pipeline saw them: report a cross-validated AUC instead.
+        Macro one-vs-rest AUC on the validation rows. They also chose the epoch, so
+        report a cross-validated AUC instead.
     n_features_in_ : int
         Number of columns seen in `fit`.
     feature_names_in_ : ndarray of str
@@ -290,6 +292,7 @@ class CausalCNNClassifier(SoftmaxClassifier):
                 y=self.classes_[codes],
                 sample_weight=weight,
             )
+        cohort.split = replace(cohort.split, draws=standing_draws(len(table)))
         super()._fit_cohort(cohort)
 
     def _criterion(self) -> KLFocalLoss:

@@ -23,6 +23,7 @@ from skdtm.plot._ranking import RankingDisplay
 from skdtm.preprocessing._checks import check_labels, require_columns, require_target
 from skdtm.preprocessing._encoder import TableEncoder
 from skdtm.preprocessing._frame import as_frame
+from skdtm.preprocessing._holdout import set_aside
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -54,6 +55,10 @@ class XGBFeatureRanker(TransformerMixin, BaseEstimator):
     task : {"auto", "classification", "regression"}, default="auto"
         With ``"auto"``, labels and up to 20 distinct whole numbers are classes, and
         other numbers a measurement. A survival target is always fitted by Cox's loss.
+    validation_fraction : float, default=0.2
+        Share of the rows that take no part in the ranking. They are the rows on which
+        a `CausalCNNClassifier` further down the Pipeline validates, so that it is not
+        misled by columns chosen on them. With 0, all rows count.
     n_estimators : int, default=50
         Number of boosting rounds.
     max_depth : int, default=3
@@ -91,6 +96,7 @@ class XGBFeatureRanker(TransformerMixin, BaseEstimator):
         "max_features": [Interval(Integral, 1, None, closed="left"), None],
         "keep": [str, list, tuple, None],
         "task": [StrOptions({"auto", "classification", "regression"})],
+        "validation_fraction": [Interval(Real, 0, 1, closed="left")],
         "n_estimators": [Interval(Integral, 1, None, closed="left")],
         "max_depth": [Interval(Integral, 1, None, closed="left")],
         "learning_rate": [Interval(Real, 0, 1, closed="right")],
@@ -104,6 +110,7 @@ class XGBFeatureRanker(TransformerMixin, BaseEstimator):
         max_features: int | None = None,
         keep: str | Sequence[str] | None = None,
         task: str = "auto",
+        validation_fraction: float = 0.2,
         n_estimators: int = 50,
         max_depth: int = 3,
         learning_rate: float = 0.1,
@@ -113,6 +120,7 @@ class XGBFeatureRanker(TransformerMixin, BaseEstimator):
         self.max_features = max_features
         self.keep = keep
         self.task = task
+        self.validation_fraction = validation_fraction
         self.n_estimators = n_estimators
         self.max_depth = max_depth
         self.learning_rate = learning_rate
@@ -230,11 +238,14 @@ class XGBFeatureRanker(TransformerMixin, BaseEstimator):
 
         encoder = TableEncoder("codes", impute=None, scale=False)
         values = encoder.fit_transform(table)
+        # The sign tells deaths from censored rows, and high values from low ones.
+        strata = label if label.dtype.kind == "i" else label > 0
+        used = ~set_aside(strata, self.validation_fraction)
         threads = effective_n_jobs(self.n_jobs)
         # The user's names stay outside, since XGBoost rejects some characters.
         matrix = xgboost.DMatrix(
-            values,
-            label,
+            values[used],
+            label[used],
             feature_types=[
                 "c" if name in encoder.categories_ else "q" for name in table
             ],

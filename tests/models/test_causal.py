@@ -7,7 +7,7 @@ from imblearn.over_sampling import RandomOverSampler
 from imblearn.pipeline import make_pipeline
 from sklearn.metrics import log_loss, recall_score, roc_auc_score
 
-from skdtm import CausalCNNClassifier
+from skdtm import CausalCNNClassifier, XGBFeatureRanker
 from skdtm.datasets import make_subtype_cohort
 from skdtm.exceptions import DataError
 from skdtm.explain import DeepSHAP
@@ -71,6 +71,21 @@ def test_mean_risk_matches_prevalence_only_when_recalibrated(settings, samplers)
 
     assert error(True) < RISK_ERROR
     assert error(False) > 0.08
+
+
+def test_columns_are_not_chosen_on_the_validation_rows():
+    rng = np.random.default_rng(0)
+    table, y = rng.normal(size=(500, 400)), rng.random(500) < 0.4
+    ranker = XGBFeatureRanker(max_features=40, n_estimators=20)
+    model = make_pipeline(ranker, RandomOverSampler(random_state=0), network())
+    held_out = model.fit(table, y)[-1].validation_mask_[:500]
+    assert held_out.sum() == 100
+    assert model[-1].validation_auc_ == pytest.approx(0.5, abs=0.15)
+    importances = ranker.feature_importances_
+    table[held_out] = rng.normal(size=(100, 400))
+    np.testing.assert_array_equal(
+        ranker.fit(table, y).feature_importances_, importances
+    )
 
 
 def test_class_weights_raise_the_recall_of_rare_classes(model):

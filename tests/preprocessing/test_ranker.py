@@ -49,7 +49,7 @@ def test_importances_are_xgboosts_own(table):
     reference = XGBClassifier(
         n_estimators=50, max_depth=3, learning_rate=0.1, max_bin=64, n_jobs=1
     ).fit(X, y)
-    ranker = XGBFeatureRanker(threshold=None).fit(X, y)
+    ranker = XGBFeatureRanker(threshold=None, validation_fraction=0).fit(X, y)
     expected = reference.feature_importances_
     np.testing.assert_allclose(ranker.feature_importances_, expected, rtol=1e-5)
     np.testing.assert_array_equal(ranker.transform(X), X[:, np.argsort(-expected)])
@@ -68,8 +68,8 @@ def test_threshold_and_max_features(table):
 
 def test_default_suits_a_wide_table():
     rng = np.random.default_rng(0)
-    X = rng.normal(size=(200, 1500))
-    y = np.digitize(X[:, :4].sum(axis=1) + rng.normal(size=200), [-2, -0.6, 0.6, 2])
+    X = rng.normal(size=(250, 1500))
+    y = np.digitize(X[:, :4].sum(axis=1) + rng.normal(size=250), [-2, -0.6, 0.6, 2])
     ranker = XGBFeatureRanker().fit(X, y)
     assert (ranker.feature_importances_ > 0.005).sum() < 50
     assert {0, 1, 2, 3} <= set(ranker.order_)
