@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xxhash
+from nibabel.nifti1 import Nifti1Header
 from nibabel.spatialimages import SpatialImage
 from numpy.typing import ArrayLike
 
@@ -28,6 +29,7 @@ class ArrayScan:
 
     voxels: Any  # an array, or nibabel's proxy for one
     affine: np.ndarray | None = None
+    codes: tuple[int, int] = (0, 0)  # see `space_codes`
 
     def __repr__(self) -> str:
         return f"<scan {'x'.join(map(str, self.voxels.shape))}>"
@@ -95,13 +97,22 @@ def as_scan(cell: Any) -> Scan:
     if isinstance(cell, ArrayScan):
         return cell
     if isinstance(cell, SpatialImage):
-        return ArrayScan(cell.dataobj, cell.affine)
+        return ArrayScan(cell.dataobj, cell.affine, space_codes(cell))
     if isinstance(cell, str | os.PathLike):
         return Path(os.fspath(cell).strip()).expanduser().absolute()
     raise ScanError(
         f"holds a value of type {type(cell).__name__}; give the path of a file, or "
         "wrap arrays with skdtm.io.scan_column"
     )
+
+
+def space_codes(image: SpatialImage) -> tuple[int, int]:
+    """Return NIfTI's codes for an image's unit of length and for its world."""
+    header = image.header
+    if not isinstance(header, Nifti1Header):
+        return 0, 0
+    world = header["sform_code"] or header["qform_code"]
+    return int(header["xyzt_units"]) % 8, int(world)
 
 
 def scan_key(cell: Any) -> Hashable:
@@ -121,7 +132,7 @@ def scan_state(scan: Scan) -> Hashable:
         voxels = np.ascontiguousarray(scan.voxels)
         content = xxhash.xxh3_128_digest(voxels.data)
         affine = None if scan.affine is None else scan.affine.tobytes()
-        return content, voxels.shape, voxels.dtype.str, affine
+        return content, voxels.shape, voxels.dtype.str, affine, scan.codes
     files = [scan]
     if scan.name.lower().endswith(PAIR_SUFFIXES):
         # Header, voxels and SPM's orientation matrix lie in separate files.

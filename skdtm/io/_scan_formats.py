@@ -20,6 +20,7 @@ from skdtm.io._scan_cells import (
     SCAN_SUFFIXES,
     ArrayScan,
     Scan,
+    space_codes,
 )
 
 MAX_VOXELS = 512 * 512 * 1024
@@ -88,7 +89,7 @@ def read_header(scan: Scan) -> Header:
     """Read and check a scan's geometry, without reading a voxel."""
     if isinstance(scan, ArrayScan):
         _check_type(scan.voxels.dtype)
-        return _header(scan.voxels.shape, scan.affine)
+        return _header(scan.voxels.shape, scan.affine, scan.codes)
     _check_file(scan)
     if _is_picture(scan):
         with Image.open(scan, formats=["PNG", "JPEG"]) as picture:
@@ -98,12 +99,7 @@ def read_header(scan: Scan) -> Header:
     _check_claims(scan)
     image = open_image(scan)
     _check_type(image.get_data_dtype())
-    affine, in_template = image.affine.copy(), False
-    if isinstance(image.header, nib.Nifti1Header):
-        affine[:3] *= _MILLIMETRES.get(int(image.header["xyzt_units"]) % 8, 1.0)
-        code = image.header["sform_code"] or image.header["qform_code"]
-        in_template = int(code) in _TEMPLATE_CODES
-    return _header(image.shape, affine, in_template=in_template, proxy=image.dataobj)
+    return _header(image.shape, image.affine, space_codes(image), image.dataobj)
 
 
 def open_image(scan: Scan) -> Any:
@@ -227,13 +223,21 @@ def check_shape(claimed: Sequence[int]) -> tuple[int, ...]:
     return (*sides, 1)[:3]
 
 
-def _header(claimed: tuple[int, ...], affine: np.ndarray | None, **rest: Any) -> Header:
-    stored = check_shape(claimed)
-    matrix = np.eye(4) if affine is None else affine
+def _header(
+    claimed: tuple[int, ...],
+    affine: np.ndarray | None,
+    codes: tuple[int, int] = (0, 0),
+    proxy: Any = None,
+) -> Header:
+    stored, (unit, world) = check_shape(claimed), codes
+    matrix = np.eye(4) if affine is None else affine.astype(float)
+    matrix[:3] *= _MILLIMETRES.get(unit, 1.0)
     if not np.isfinite(matrix).all() or np.linalg.matrix_rank(matrix[:3, :3]) < 3:
         raise ScanError("has no usable affine (voxel size and orientation)")
     orientation = io_orientation(matrix)
     to_stored = inv_ornt_aff(orientation, stored)
     shape = tuple(stored[axis] for axis in np.argsort(orientation[:, 0]))
-    measured = affine is not None
-    return Header(shape, matrix @ to_stored, orientation, to_stored, measured, **rest)
+    measured, in_template = affine is not None, world in _TEMPLATE_CODES
+    return Header(
+        shape, matrix @ to_stored, orientation, to_stored, measured, in_template, proxy
+    )

@@ -159,8 +159,10 @@ def test_channels_on_other_grids_meet_in_world_space(head, shape):
 def test_metres_are_converted(head, write_scan, load_scans):
     image = nib.Nifti1Image(head[0], np.diag([1e-3] * 3 + [1]) @ head[1])
     image.header.set_xyzt_units("meter")
-    arrays = load_scans([write_scan(*head)], [write_scan(*head), write_scan(image)])[:]
-    assert_allclose(arrays[1], arrays[0], atol=1e-3)
+    arrays = load_scans(
+        [write_scan(*head)], [write_scan(*head), write_scan(image), image]
+    )
+    assert_allclose(arrays[1:], arrays[[0, 0]], atol=1e-3)
 
 
 def test_geometry_that_cannot_be_right_is_refused(head, load_scans):
