@@ -29,6 +29,7 @@ _REFUSED = {
     "KernelPCA": f"{_HOLDS_PATIENTS}. Use PCA",
     "KNNImputer": f"{_HOLDS_PATIENTS}. Use SimpleImputer or IterativeImputer",
     "NeighborsBase": _HOLDS_PATIENTS,
+    "QuantileTransformer": "it holds patients' values. Use PowerTransformer",
     "Series": "it is a column of a table, which may hold patients",
 }
 

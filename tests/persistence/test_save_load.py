@@ -223,6 +223,7 @@ def test_what_holds_patients_is_refused_and_the_earlier_file_kept(cohort, saved)
         (DeepSHAP(model).fit(table, y), "DeepSHAP.*background"),
         (ActiveLearner(clone(model)), "ActiveLearner.*patients"),
         (neighbours.fit(table, y), r"KNNImputer in Pipeline\.steps.*patients"),
+        (preprocessing.QuantileTransformer(n_quantiles=40).fit(table), "values"),
         (by_mode.fit(X[["dwi"]]), r"statistics_.*paths"),
         (GridSearchCV(model, {}, cv=2).fit(table, y), "best_estimator_"),
         (Homemade().fit(table, y), "Homemade.*could run code"),
