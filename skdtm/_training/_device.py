@@ -1,5 +1,6 @@
 """Choose a device, and seed torch without disturbing the caller."""
 
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -16,12 +17,11 @@ def resolve_device(device: str) -> torch.device:
     """Turn the `device` parameter into a device that this machine has."""
     if device == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    try:
-        resolved = torch.device(device)
-    except RuntimeError as error:
+    if not re.fullmatch(r"cpu|cuda(:\d+)?", device):
         raise ValueError(
             f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {device!r}."
-        ) from error
+        )
+    resolved = torch.device(device)
     if resolved.type == "cuda" and not torch.cuda.is_available():
         raise ValueError(f"device={device!r}, but torch finds no GPU. Use 'auto'.")
     return resolved

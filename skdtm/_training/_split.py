@@ -38,10 +38,16 @@ def count_once(patterns: np.ndarray, classes: np.ndarray) -> np.ndarray:
     if repeat[largest].mean() < 0.01:
         return ~repeat | largest
     # Where patients do coincide, copies are known by following all the originals.
-    # A table sorted by outcome also ends in a run of repeats, which are no copies.
     originals = np.arange(len(classes)) <= np.flatnonzero(~repeat | largest)[-1]
-    is_sorted = np.count_nonzero(np.diff(classes)) < np.count_nonzero(sizes)
-    return originals | is_sorted
+    return originals | _in_blocks(classes[originals], classes)
+
+
+def _in_blocks(originals: np.ndarray, classes: np.ndarray) -> bool:
+    """Tell a table sorted by outcome, whole or by site: it too ends in repeats."""
+    shares = np.bincount(originals) / len(originals)
+    by_chance = len(originals) * (1 - shares @ shares)
+    n_changes = np.count_nonzero(np.diff(classes))
+    return bool(n_changes < max(by_chance / 4, np.count_nonzero(shares)))
 
 
 @dataclass(frozen=True)
@@ -74,7 +80,11 @@ class Split:
     def validation(self, fraction: float) -> np.ndarray:
         """Mark the validation rows; every stratum keeps a unit for training."""
         rank, size = self._ranks()
-        return rank < np.minimum(np.round(fraction * size), size - 1)
+        wanted = np.round(fraction * size)
+        if not wanted.any() and fraction * len(size) >= 1:
+            # A few large units, such as two hospitals, must not round to none.
+            wanted = size == size.max()
+        return rank < np.minimum(wanted, size - 1)
 
     def folds(self, n_folds: int) -> np.ndarray:
         """Give each row a fold."""

@@ -59,6 +59,8 @@ class NetworkEstimator(BaseEstimator):
         "verbose": ["verbose"],
         "random_state": ["random_state"],
     }
+    # Parameters without which the fitted weights have no meaning.
+    _structure: tuple[str, ...] = ()
 
     n_members: int
     max_epochs: int
@@ -107,8 +109,7 @@ class NetworkEstimator(BaseEstimator):
         resolve_device(self.device)
         reset = not (self.warm_start and hasattr(self, "nets_"))
         if reset:
-            for name in [name for name in vars(self) if name.endswith("_")]:
-                delattr(self, name)
+            self._forget()
         self._fit_cohort(self._training_cohort(X, y, sample_weight, groups, reset))
         return self
 
@@ -355,6 +356,31 @@ class NetworkEstimator(BaseEstimator):
         return self._average(self._member_latents(self._rows(self._frame(X))))
 
     # scikit-learn and pickle
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters; one that changes the network's structure discards the fit.
+
+        Parameters
+        ----------
+        **params : dict
+            The new values.
+
+        Returns
+        -------
+        self
+            The estimator.
+        """
+        if hasattr(self, "nets_") and any(
+            params[name] != getattr(self, name)
+            for name in self._structure
+            if name in params
+        ):
+            self._forget()
+        return super().set_params(**params)
+
+    def _forget(self) -> None:
+        for name in [name for name in vars(self) if name.endswith("_")]:
+            delattr(self, name)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "nets_")

@@ -94,8 +94,9 @@ class NetworkClassifier(ClassifierMixin, NetworkEstimator):
         codes = pd.Index(self.classes_).get_indexer(y)
         if (codes < 0).any():
             raise DataError(
-                f"A warm start keeps the classes {listing(self.classes_)}, but y holds "
-                f"{listing(np.unique(y[codes < 0]))}. Fit afresh with warm_start=False."
+                f"The model was fitted on the classes {listing(self.classes_)}, but y "
+                f"holds {listing(np.unique(y[codes < 0]))}. Only a fresh fit, with "
+                "warm_start=False, can add a class."
             )
         return {"stratum": codes}
 

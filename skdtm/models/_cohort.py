@@ -21,7 +21,7 @@ class TrainingCohort:
     rows : Rows
         Its tensors, with the targets ``"weight"`` and ``"stratum"`` among others.
     identities : list of array-like
-        Patient IDs and scan keys: rows that share one are the same patient.
+        Patient IDs and hashes of scans: rows that share one are the same patient.
     random : RandomState
         The source of every seed of this fit.
     repeats : ndarray of int, optional
@@ -33,6 +33,12 @@ class TrainingCohort:
     identities: list[Any]
     random: np.random.RandomState
     repeats: np.ndarray | None = None
+
+    def __post_init__(self) -> None:
+        # What all rows share, such as a template or one hospital, identifies nobody.
+        self.identities = [
+            key for key in self.identities if pd.Series(key).nunique(dropna=False) > 1
+        ]
 
     def seed(self) -> int:
         """Draw a seed for one network."""

@@ -13,10 +13,10 @@ from sklearn.utils import Tags
 from torch import Tensor, nn
 
 from skdtm._validation import Interval, StrOptions
-from skdtm.exceptions import DataError
+from skdtm.exceptions import DataError, listing
 from skdtm.models._classifier import NetworkClassifier
 from skdtm.models._cohort import TrainingCohort
-from skdtm.models._labels import ordinal_ranks
+from skdtm.models._labels import ordinal_ranks, require_declared
 from skdtm.models._newton import fit_linear
 from skdtm.models._scan_mixin import find_column
 from skdtm.models._summary import Ratio, describe_ratio
@@ -147,6 +147,7 @@ class DTMClassifier(NetworkClassifier, TransformationModel):
             None,
         ],
     }
+    _structure = (*TransformationModel._structure, "image_term")
 
     def __init__(
         self,
@@ -223,6 +224,13 @@ class DTMClassifier(NetworkClassifier, TransformationModel):
     def _ranks(self) -> np.ndarray:
         return self.ranks_
 
+    def _check_target(self, y: Any, index: pd.Index) -> np.ndarray:
+        labels = super()._check_target(y, index)
+        if self.classes is not None and not isinstance(y, np.ndarray):
+            # Only an array can be cross_val_predict's renumbering of the labels.
+            require_declared(np.unique(labels), self.classes)
+        return labels
+
     def _encode_target(self, y: np.ndarray, reset: bool) -> dict[str, np.ndarray]:
         targets = super()._encode_target(y, reset)
         n_classes = len(self.classes_)
@@ -241,6 +249,11 @@ class DTMClassifier(NetworkClassifier, TransformationModel):
         names = [self.nonlinear] if isinstance(self.nonlinear, str) else self.nonlinear
         self.nonlinear_columns_ = [find_column(frame, name) for name in names or ()]
         super()._fit_inputs(frame, weight)
+        if others := set(self.nonlinear_columns_) - set(self.encoder_.inputs_):
+            raise DataError(
+                f"nonlinear takes columns of the table, but {listing(sorted(others))} "
+                "holds scans or patient IDs. Leave it out of nonlinear."
+            )
 
     def _nonlinear_terms(self) -> list[int]:
         columns = enumerate(self.encoder_.columns_)
@@ -286,16 +299,16 @@ class DTMClassifier(NetworkClassifier, TransformationModel):
         return np.where(proba[:, higher] >= self.threshold_, higher, 1 - higher)
 
     def _fit_cohort(self, cohort: TrainingCohort) -> None:
-        self.threshold_: Any = None if self.threshold == "gmean" else self.threshold
-        if self.threshold == "gmean" and not self._has_network():
-            self._choose_threshold(self._held_out_latent(cohort), cohort.rows.targets)
+        self.threshold_: Any = self.threshold
+        if self.threshold == "gmean":
+            targets = cohort.rows.targets
+            positive = targets["stratum"].numpy() == self.ranks_.argmax()
+            # A class may be too rare to hold out. For calibrated risks the prevalence
+            # maximises sensitivity plus specificity, which is the next best thing.
+            self.threshold_ = float(np.average(positive, weights=targets["weight"]))
+            if not self._has_network() and 1 < positive.sum() < len(positive) - 1:
+                self._choose_threshold(self._held_out_latent(cohort), targets)
         super()._fit_cohort(cohort)
-        if self.threshold == "gmean" and self.threshold_ is None:
-            del self.nets_
-            raise DataError(
-                "threshold='gmean' needs validation patients of both classes. Raise "
-                "validation_fraction, or give the threshold as a number."
-            )
 
     def _calibrate(self, latent: Tensor, cohort: TrainingCohort) -> None:
         if self.threshold == "gmean":

@@ -27,20 +27,25 @@ def ordinal_ranks(labels: np.ndarray, declared: Sequence[Any] | None) -> np.ndar
     places = {label: place for place, label in enumerate(declared)}
     if len(places) < len(declared):
         raise DataError(f"classes lists a label twice: {listing(declared)}.")
-    unknown = [label for label in labels.tolist() if label not in places]
-    if not unknown:
-        order = [places[label] for label in labels.tolist()]
-    elif labels.dtype.kind == "i" and labels[0] >= 0 and labels[-1] == len(places) - 1:
+    coded = (
+        labels.dtype.kind == "i" and labels[0] >= 0 and labels[-1] == len(places) - 1
+    )
+    if coded and not places.keys() >= set(labels.tolist()):
         # cross_val_predict has replaced each label by its place in sorted order.
-        order = [places[sorted(places)[code]] for code in labels]
-    else:
+        labels = np.array(sorted(places), dtype=object)[labels]
+    require_declared(labels, declared)
+    return np.argsort(np.argsort([places[label] for label in labels.tolist()]))
+
+
+def require_declared(labels: np.ndarray, declared: Sequence[Any]) -> None:
+    """Refuse labels that `classes` does not list."""
+    if unknown := [label for label in labels.tolist() if label not in list(declared)]:
         raise DataError(
             f"y holds {listing(map(repr, unknown))}, which classes="
-            f"[{listing(map(repr, declared))}] lacks. List every class. Under "
-            "cross_val_predict, which renumbers labels, each listed class must also "
-            "occur in each training fold; if one is too rare, code y as numbers."
+            f"[{listing(map(repr, declared))}] lacks. List every label as y spells it. "
+            "Under cross_val_predict, which renumbers labels, each listed class must "
+            "also occur in each training fold; if one is too rare, code y as numbers."
         )
-    return np.argsort(np.argsort(order))
 
 
 def select_classes(labels: np.ndarray, ranks: np.ndarray, target: Any) -> np.ndarray:

@@ -17,6 +17,7 @@ _RIDGE = 1e-12  # keeps the Hessian invertible, and moves no estimate visibly
 _FLAT = 1e-8  # below this, the data say nothing about a direction
 _PRIOR_SD = 2.5  # the weak normal prior that settles such directions
 _MAX_STEPS = 200
+_FEW_CLUSTERS = 30  # with fewer, a sandwich estimate is often far too small
 _OTHER_END = {"lower": "upper", "upper": "lower"}
 
 
@@ -62,14 +63,16 @@ def fit_linear(
         estimate, information, free = _maximise(problem, start, penalty)
 
     covariance = torch.linalg.inv(information[free][:, free])
+    variance = covariance.diagonal()
     n_clusters = len(table) if clusters is None else len(np.unique(clusters))
     if clusters is not None and 1 < n_clusters < len(table):
         slopes = problem.derivatives(estimate, problem.log_likelihood(estimate))[0]
         scores = torch.cat([slopes[:k].T, slopes[k, :, None] * table], dim=1)[:, free]
         sums = scores.new_zeros(clusters.max() + 1, scores.shape[1])
         influence = sums.index_add_(0, torch.tensor(clusters), scores) @ covariance
-        covariance = influence.T @ influence * n_clusters / (n_clusters - 1)
-    se = covariance.diagonal()[int(free[:k].sum()) :].sqrt()
+        robust = influence.square().sum(0) * n_clusters / (n_clusters - 1)
+        variance = robust.maximum(variance) if n_clusters < _FEW_CLUSTERS else robust
+    se = variance[int(free[:k].sum()) :].sqrt()
     return LinearFit(
         theta=estimate[:k].cumsum(0),
         beta=estimate[k:],

@@ -14,8 +14,9 @@ from torch import nn
 
 from skdtm._training import Recipe, Rows
 from skdtm.exceptions import DataError
-from skdtm.io._scan_cells import is_scan_column, scan_key
+from skdtm.io._scan_cells import is_scan_column
 from skdtm.io._scan_loader import AUTO_VOXELS, ScanLoader
+from skdtm.io._scan_source import scan_digest
 from skdtm.models._base import NetworkEstimator
 from skdtm.nn import Augment, ConvBackbone
 from skdtm.preprocessing._checks import require_columns
@@ -32,6 +33,7 @@ class ScanMixin(NetworkEstimator):
         "augment": ["boolean", Augment],
         "backbone": [nn.Module, list, tuple, None],
     }
+    _structure: tuple[str, ...] = ("backbone", "mask")
     _allow_missing_scans = False
     _auto_voxels = AUTO_VOXELS
 
@@ -95,7 +97,8 @@ class ScanMixin(NetworkEstimator):
         return replace(rows, scans=scans)
 
     def _identities(self, frame: pd.DataFrame) -> list[Any]:
-        keys = [frame[name].map(scan_key).to_numpy() for name in self.image_columns_]
+        # By content: copies of a file are one patient, and empty masks are not.
+        keys = [list(map(scan_digest, frame[name])) for name in self.image_columns_]
         return super()._identities(frame) + keys
 
     def _default_augment(self) -> Augment:

@@ -24,6 +24,7 @@ from skdtm.models._newton import LinearFit, fit_linear
 from skdtm.models._scan_mixin import ScanMixin
 from skdtm.models._summary import Ratio, summarise
 from skdtm.nn import DISTRIBUTIONS, log_likelihood
+from skdtm.preprocessing._checks import require_target
 
 _MIN_START_GAP = 0.01  # softplus has no gradient left at a gap of zero
 # A network finds only part of what the scans hold. Intervals allow that the rest
@@ -47,6 +48,7 @@ class TransformationModel(ScanMixin):
             Options(Integral, {0}),
         ],
     }
+    _structure: tuple[str, ...] = (*ScanMixin._structure, "distribution")
     distribution: str
     cross_fit: int
 
@@ -90,6 +92,7 @@ class TransformationModel(ScanMixin):
             The log probability, or log density, of each outcome.
         """
         frame = self._frame(X)
+        y = require_target(type(self).__name__, frame, y)
         targets = self._encode_target(self._check_target(y, frame.index), reset=False)
         tensors = {name: torch.tensor(values) for name, values in targets.items()}
         latent = self._average(self._member_latents(self._rows(frame)))

@@ -28,7 +28,8 @@ def require_columns(frame: pd.DataFrame, names: Sequence[str]) -> None:
         raise DataError(
             f"X has no column {listing(map(repr, absent))}; it has "
             f"{listing(frame.columns)}. Check the name, and in a Pipeline keep the "
-            "columns' names with set_output(transform='pandas')."
+            "columns' names with set_output(transform='pandas') and a "
+            "ColumnTransformer's verbose_feature_names_out=False."
         )
 
 

@@ -28,7 +28,8 @@ def test_only_the_copies_of_an_oversampler_are_dropped(n_patterns):
     rng = np.random.default_rng(0)
     patterns = rng.integers(n_patterns, size=(1000, 1))
     classes = rng.choice(3, 1000, p=[0.1, 0.7, 0.2])
-    for order in (np.arange(1000), np.argsort(classes)):
+    by_site = np.lexsort((classes, np.arange(1000) // 500))
+    for order in (np.arange(1000), np.argsort(classes), by_site):
         assert count_once(patterns[order, 0], classes[order]).mean() > 0.99
     more, labels = RandomOverSampler(random_state=0).fit_resample(patterns, classes)
     kept = labels[count_once(more[:, 0], labels)]

@@ -1,5 +1,8 @@
 """The DTM with scans or nonlinear terms, against planted truth."""
 
+import pickle
+import shutil
+
 import nibabel as nib
 import numpy as np
 import pandas as pd
@@ -9,6 +12,7 @@ from imblearn.over_sampling import RandomOverSampler
 from imblearn.pipeline import make_pipeline
 from monai.networks.nets import Regressor
 from nibabel.orientations import axcodes2ornt, ornt_transform
+from sklearn.exceptions import NotFittedError
 from sklearn.metrics import log_loss, roc_auc_score
 from skorch.callbacks import Callback, EarlyStopping
 
@@ -188,6 +192,65 @@ def test_patients_and_shared_scans_stay_on_one_side(data):
     np.testing.assert_array_equal(by_argument, by_column)
 
 
+def test_copies_of_a_file_stay_on_one_side(tmp_path):
+    cohort = make_stroke_cohort(
+        20, shape=(8, 8, 8), folder=tmp_path, random_state=0
+    ).frame
+    copies = [
+        shutil.copy(p, tmp_path / f"{i}.nii.gz") for i, p in enumerate(cohort.dwi)
+    ]
+    X = pd.DataFrame({"dwi": [*cohort.dwi, *copies], "visit": np.repeat([1, 2], 20)})
+    held_out = small().fit(X, np.arange(40) % 2).validation_mask_
+    assert held_out.any()
+    np.testing.assert_array_equal(held_out[:20], held_out[20:])
+
+
+@pytest.mark.parametrize("level", ["blank", "template"])
+def test_blank_masks_and_templates_link_no_patients(data, level):
+    X, y = data
+    voxels = np.zeros((80, 12, 14, 8))
+    voxels[-1 if level == "blank" else slice(None), 2:5, 2:5, 2:5] = 1
+    both = small(image=["dwi", "map"]).fit(X.assign(map=scan_column(voxels)), y)
+    alone = small().fit(X, y)
+    np.testing.assert_array_equal(both.validation_mask_, alone.validation_mask_)
+
+
+@pytest.mark.parametrize(("n_sites", "n_held_out"), [(1, 16), (2, 40)])
+def test_one_or_two_groups_still_leave_validation_rows(data, n_sites, n_held_out):
+    model = small().fit(*data, groups=np.arange(80) % n_sites)
+    assert model.validation_mask_.sum() == n_held_out
+
+
+def test_a_new_structure_discards_the_fit(cohort):
+    X, y = cohort[["dwi", "age"]], cohort["mrs"]
+    model = small(warm_start=True).fit(X, y)
+    assert model.set_params(distribution="logistic", max_epochs=1).nets_
+    changes = {"distribution": "normal", "image_term": "shift", "backbone": (3,)}
+    for name, value in changes.items():
+        model = pickle.loads(pickle.dumps(model.set_params(**{name: value})))
+        with pytest.raises(NotFittedError):
+            model.predict(X)
+        model.fit(X, y)
+    fresh = small(max_epochs=1, **changes).fit(X, y)
+    np.testing.assert_array_equal(model.predict_proba(X), fresh.predict_proba(X))
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [({"device": "mps"}, "device must be"), ({"nonlinear": "dwi"}, "dwi holds scans")],
+)
+def test_unusable_settings_are_named(data, setting, message):
+    with pytest.raises(ValueError, match=message):
+        small(**setting).fit(*data)
+
+
+@pytest.mark.filterwarnings("ignore::skdtm.exceptions.SeparationWarning")
+@pytest.mark.parametrize("nonlinear", [None, "age"])
+def test_threshold_of_a_class_too_rare_to_hold_out_is_its_share(cohort, nonlinear):
+    model = small(image=None, nonlinear=nonlinear, threshold="gmean")
+    assert model.fit(cohort[["age"]], np.arange(80) == 0).threshold_ == 1 / 80
+
+
 def test_sample_weight_moves_the_network(data):
     X, y = data
     plain = small().fit(X, y).predict_proba(X)[:, 1]
@@ -258,7 +321,7 @@ def test_long_fit_shows_the_time_left(data, capsys, monkeypatch):
 
 def test_blank_scans_teach_nothing(data):
     X, y = data
-    blank = X.assign(dwi=list(scan_column(np.zeros((80, 8, 8, 4)))))
+    blank = X.assign(dwi=scan_column(np.zeros((80, 8, 8, 4))))
     summary = small(cross_fit=2).fit(blank, y).summary()
     exact = DTMClassifier().fit(X[["age", "nihss"]], y).summary()
     np.testing.assert_allclose(summary["coef"], exact["coef"], atol=1e-6)

@@ -87,6 +87,13 @@ def test_repeated_patients_do_not_narrow_the_intervals(data):
     assert len(by_column.predict(X[["age", "sex"]])) == len(X)
 
 
+def test_a_few_groups_do_not_narrow_the_intervals(data):
+    plain = DTMClassifier().fit(*data).summary()["se"]
+    for n_sites in (2, 3, 5):
+        by_site = DTMClassifier().fit(*data, groups=np.arange(300) % n_sites)
+        assert (by_site.summary()["se"] >= plain).all()
+
+
 def test_soop_matches_r(shared_data):
     reference = json.loads((shared_data.parent / "reference/values.json").read_text())[
         "soop"
@@ -174,6 +181,24 @@ def test_text_labels_follow_classes_even_in_cross_val_predict(data, wrap):
     view = model.view(X, target=">mild")
     risk = view.scalar(view.networks[0](**view.batch([0, 5])), [0, 5]).detach()
     np.testing.assert_allclose(risk, 1 - numeric.predict_cdf(X)[[0, 5], 1])
+
+
+def test_classes_do_not_name_numeric_codes(data):
+    X, y = data
+    with pytest.raises(DataError, match="as y spells it"):
+        DTMClassifier(classes=list(GRADES)).fit(X, pd.Series(y, X.index))
+
+
+def test_log_likelihood_needs_each_patient_s_own_outcome(data):
+    X, y = data
+    model = DTMClassifier().fit(X, y)
+    for wrong, message in [
+        (y[:1], "inconsistent numbers"),
+        (pd.Series(y, X.index).sort_index(), "different orders"),
+        (y + 1, "fitted on the classes 0, 1, 2, 3, but y holds 4"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            model.log_likelihood(X, wrong)
 
 
 @pytest.mark.parametrize("gap", [np.nan, None, "n/a", " "])
