@@ -69,7 +69,8 @@ def test_scikit_learn_contract(estimator, check):
 
 def test_every_public_estimator_is_discovered():
     found = {type(estimator).__name__ for estimator in ESTIMATORS}
-    assert "DTMClassifier" in found
+    public = {name for name in skdtm.__all__ if hasattr(getattr(skdtm, name), "fit")}
+    assert found >= public > {"DTMClassifier"}
     assert all(len(expected_failures(estimator)) <= 2 for estimator in ESTIMATORS)
 
 

@@ -2,6 +2,7 @@
 
 from skdtm.metrics._auc import DeLongResult, auc_interval, delong_test
 from skdtm.metrics._bootstrap import Estimate, wilson_interval
+from skdtm.metrics._class_scorers import neg_log_loss_scorer
 from skdtm.metrics._classification import (
     classification_metrics,
     expected_calibration_error,
@@ -41,6 +42,7 @@ __all__ = [
     "integrated_brier_score",
     "kaplan_meier",
     "neg_integrated_brier_scorer",
+    "neg_log_loss_scorer",
     "net_benefit",
     "ranked_probability_score",
     "time_dependent_auc",
