@@ -129,7 +129,7 @@ def _shortcut(network: Any, seen: dict[Any, Any], image: Tensor) -> Tensor:
     boxes = seen[network.backbone.pool]
     center = network.shortcuts["scan"].center[: boxes.numel()].view_as(boxes)
     # The gradient of an average divides a value evenly, even where boxes overlap.
-    pooled = F.adaptive_avg_pool3d(image, boxes.shape[2:])
-    return torch.autograd.grad(pooled, image, boxes.grad * (boxes - center))[0].sum(
-        (0, 1)
-    )
+    shares = (boxes.grad * (boxes - center)).sum(1, keepdim=True)
+    voxels = image[:, :1]
+    pooled = F.adaptive_avg_pool3d(voxels, boxes.shape[2:])
+    return torch.autograd.grad(pooled, voxels, shares)[0][0, 0]

@@ -234,7 +234,8 @@ class FusionBase(SoftmaxClassifier, ScanMixin):
         with seeded(0):
             network = self._build_network().eval()
         rows, terms = rows.to(_CPU, torch.float32), []
-        has_terms = isinstance(network.backbone, ScanEncoder)
+        backbone: Any = network.backbone
+        has_terms = isinstance(backbone, ScanEncoder)
         if not has_terms:
             rows = replace(rows, scans=None)
         with torch.no_grad():
@@ -247,7 +248,8 @@ class FusionBase(SoftmaxClassifier, ScanMixin):
             values = torch.cat([part[name] for part in terms])
             # Smoothed genes are a block of their own, so a useless graph does no harm.
             size = rows.inputs["genes"].shape[1] if name == "genes" else values.shape[1]
-            blocks += [(name, block) for block in values.split(size, dim=1)]
+            scales = backbone.term_scales if name == "scan" else torch.sqrt
+            blocks += [(name, block, scales) for block in values.split(size, dim=1)]
         self.shortcuts_, scores = fit_shortcuts(
             blocks, self.modalities_, rows.inputs["present"], outcome
         )

@@ -1,7 +1,7 @@
 """Fit the fusion model's linear parts: its shortcuts, and the confounders' offset."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -12,13 +12,11 @@ from skdtm.models._elastic_net import Outcome, cross_fit, stack
 from skdtm.preprocessing._encoder import TableEncoder
 
 Fits = dict[str, dict[str, np.ndarray]]
-
-# Keeps boxes of background, which hardly vary, from being scaled up like tissue.
-_SCAN_VARIANCE_FLOOR = 0.1
+Scales = Callable[[Tensor], Tensor]  # from the terms' variances to their divisors
 
 
 def fit_shortcuts(
-    blocks: Sequence[tuple[str, Tensor]],
+    blocks: Sequence[tuple[str, Tensor, Scales]],
     modalities: Sequence[str],
     present: Tensor,
     outcome: Outcome,
@@ -29,14 +27,15 @@ def fit_shortcuts(
     and held-out scores of shape (rows, modalities, classes - 1).
     """
     owners = torch.tensor(
-        [modalities.index(name) for name, _ in blocks], dtype=torch.long
+        [modalities.index(name) for name, *_ in blocks], dtype=torch.long
     )
     scores = torch.zeros(len(present), len(blocks), outcome.offset.shape[1] - 1)
     parts = defaultdict(list)
-    for b, (name, terms) in enumerate(blocks):
+    for b, (name, terms, scales) in enumerate(blocks):
         if (rows := present[:, owners[b]]).any():
-            floor = _SCAN_VARIANCE_FLOOR if name == "scan" else 0.0
-            center, coef, scores[rows, b] = _fit(terms[rows], outcome.take(rows), floor)
+            center, coef, scores[rows, b] = _fit(
+                terms[rows], outcome.take(rows), scales
+            )
             parts[name].append((b, center, coef))
     weights = torch.tensor(stack(scores, outcome)[0], dtype=torch.float32)
     fits = {
@@ -69,27 +68,21 @@ def confounder_effects(table: pd.DataFrame, outcome: Outcome) -> Tensor:
         terms = encoder.fit_transform(pd.DataFrame(forms))
         blocks.append(np.c_[np.nan_to_num(terms), np.isnan(terms).any(axis=1)])
     design = torch.tensor(np.hstack(blocks), dtype=torch.float32)
-    center, coef, _ = _fit(design, outcome, 0.0)
+    center, coef, _ = _fit(design, outcome, torch.sqrt)
     owners = np.repeat(np.arange(len(blocks)), [block.shape[1] for block in blocks])
     shares = (design - center)[..., None] * coef[-1]
     return effects.index_add(1, torch.tensor(owners), shares)
 
 
-def _fit(terms: Tensor, outcome: Outcome, floor: float) -> tuple[Tensor, ...]:
+def _fit(terms: Tensor, outcome: Outcome, scales: Scales) -> tuple[Tensor, ...]:
     """Return the centre, coefficients on the terms' own scale, and held-out scores."""
     share = (outcome.weight / outcome.weight.sum()).float()
     center = share @ terms
     centred = terms - center
     variance = share @ centred.square()
-    varies = variance > 1e-10
-    scale = (variance + floor * variance.mean()).sqrt()[varies]
-    if not varies.any():
-        centred, varies, scale = (
-            torch.zeros_like(terms),
-            ~varies,
-            torch.ones_like(center),
-        )
-    fitted, scores = cross_fit(centred[:, varies] / scale, outcome)
-    coef = fitted.new_zeros(len(fitted), len(center), fitted.shape[2])
-    coef[:, varies] = fitted / scale[:, None]
-    return center, coef, scores
+    varies = variance > 1e-10 * center.square().clamp(min=1)
+    factor = torch.where(varies, 1 / scales(variance), 0)
+    if varies.any():
+        factor /= (variance * factor**2)[varies].mean().sqrt()
+    coef, scores = cross_fit(centred * factor, outcome)
+    return center, coef * factor[:, None], scores

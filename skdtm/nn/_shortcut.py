@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ from torch.nn import functional as F
 
 from skdtm.nn._vit import VisionTransformer, split_evenly
 
-_MAX_CELLS = 512
+_MAX_BOXES = 512
 
 
 class Shortcut(nn.Module):
@@ -45,19 +46,35 @@ class ScanEncoder(nn.Module):
     """A Vision Transformer's features, followed by the terms of the scan's shortcut.
 
     Both come from one module, so whatever alters or differentiates a scan meets the
-    whole of its effect. The terms are mean intensities in ever larger boxes.
+    whole of its effect. The terms are means, in ever larger boxes, of the intensity
+    and of its square where positive, which brings out a bright lesion.
     """
 
     def __init__(self, in_channels: int, shape: Sequence[int], width: int) -> None:
         super().__init__()
         self.vit = VisionTransformer(in_channels, shape, width)
-        self.pool = nn.AdaptiveAvgPool3d(split_evenly(shape, _MAX_CELLS))
-        self.out_features = width
+        self.grids: list[Any] = [split_evenly(shape, _MAX_BOXES)]
+        while max(self.grids[-1]) > 1:
+            self.grids.append(tuple(math.ceil(n / 2) for n in self.grids[-1]))
+        self.pool = nn.AdaptiveAvgPool3d(self.grids[0])
+        self.in_channels, self.out_features = in_channels, width
 
     def forward(self, image: Tensor) -> Tensor:
         """Return the features and then the terms, side by side."""
-        levels = [self.pool(image)]
-        while (shape := levels[-1].shape[2:]).numel() > 1:
-            halved = [math.ceil(n / 2) for n in shape]
-            levels.append(F.adaptive_avg_pool3d(levels[-1], halved))  # type: ignore[arg-type]
-        return torch.cat([self.vit(image), *(level.flatten(1) for level in levels)], 1)
+        levels = [self.pool(torch.cat([image, image.relu().square()], 1))]
+        for grid in self.grids[1:]:
+            levels.append(F.adaptive_avg_pool3d(levels[-1], grid))
+        return torch.cat([self.vit(image), *(x.flatten(1) for x in levels)], 1)
+
+    def term_scales(self, variance: Tensor) -> Tensor:
+        """Say what to divide the terms by before they are penalised.
+
+        Standardising each would blow up quiet boxes and scatter the effect over them,
+        so a level shares its variance. Larger boxes are penalised less.
+        """
+        sizes = [2 * self.in_channels * math.prod(grid) for grid in self.grids]
+        scales = [
+            level.mean().sqrt().expand_as(level) / 2**depth
+            for depth, level in enumerate(variance.split(sizes))
+        ]
+        return torch.cat(scales)
