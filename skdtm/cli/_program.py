@@ -19,6 +19,7 @@ class Program(click.Group):
         if isinstance(sys.stdout, io.TextIOWrapper):
             # A console that cannot show a column's name must not lose the result.
             sys.stdout.reconfigure(errors="backslashreplace")
+        kwargs["standalone_mode"] = False
         shown: set[str] = set()
 
         def show_once(message: object, *_: Any, **__: Any) -> None:
@@ -29,7 +30,7 @@ class Program(click.Group):
         try:
             with warnings.catch_warnings():
                 warnings.showwarning = show_once
-                sys.exit(super().main(*args, **kwargs | {"standalone_mode": False}))
+                sys.exit(super().main(*args, **kwargs))
         except click.exceptions.NoArgsIsHelpError as error:
             error.show()
             sys.exit(error.exit_code)

@@ -4,6 +4,11 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from click.testing import CliRunner
+
+from skdtm import DTMClassifier
+from skdtm.cli import main
+from skdtm.exceptions import DataError
 
 FIT = "fit participants.tsv --out m.skdtm"
 AGE = "--target mrs --features age"
@@ -79,3 +84,18 @@ def test_a_full_disk_damages_no_earlier_output(stroke, run, fail, monkeypatch, l
     monkeypatch.setattr(os, "fsync", full)
     assert os.strerror(errno.ENOSPC) in fail(line)
     assert files() == before
+
+
+def test_ctrl_c_saves_no_model(stroke, monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(DTMClassifier, "fit", interrupted)
+    assert CliRunner().invoke(main, f"{FIT} {AGE}").exit_code == 130
+    assert not Path("m.skdtm").exists()
+
+
+def test_the_traceback_can_be_asked_for(stroke, run, monkeypatch):
+    monkeypatch.setenv("SKDTM_DEBUG", "1")
+    with pytest.raises(DataError):
+        run(f"{FIT} --target absent --features age")
