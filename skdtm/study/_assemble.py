@@ -239,5 +239,7 @@ def _settings(value: Any) -> str:
         return f"[{listing(map(_settings, value))}]"
     if isinstance(value, str):
         return repr(value) if _WORD.fullmatch(value) else "<text>"
-    plain = value is None or isinstance(value, int | float | np.number)
+    plain = value is None or isinstance(value, int | np.number)
+    if isinstance(value, float):
+        return f"{value:.4g}"
     return str(value) if plain else f"<{type(value).__name__}>"

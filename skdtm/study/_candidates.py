@@ -5,25 +5,22 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, TransformerMixin, clone, is_classifier
+from sklearn.base import clone, is_classifier
 from sklearn.compose import ColumnTransformer
-from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.frozen import FrozenEstimator
-from sklearn.linear_model import LogisticRegression, RidgeCV
-from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.pipeline import Pipeline
 
 from skdtm._wrappers import layers
 from skdtm.exceptions import DataError
-from skdtm.models import DTMClassifier, SurvivalCNNRegressor
 from skdtm.models._base import NetworkEstimator
 from skdtm.models._scan_mixin import ScanMixin
 from skdtm.preprocessing._checks import require_columns
-from skdtm.preprocessing._encoder import TableEncoder
-from skdtm.study._outcomes import Classes, Outcome, Survival
+from skdtm.study._baselines import null_model, regression_model
+from skdtm.study._outcomes import Classes, Outcome
 
 _SCAN_SETTINGS = {*ScanMixin._parameter_constraints, "image_term", "conv"}
 _GRIDS = ("param_grid", "param_distributions")
@@ -101,12 +98,12 @@ def user_candidate(
 
 
 def add_baselines(
-    models: list[Candidate], features: list[str], outcome: Outcome, n_rows: int
+    models: list[Candidate], features: list[str], outcome: Outcome, y: np.ndarray
 ) -> list[Candidate]:
     """Set each model's baseline, and return the models followed by the baselines."""
-    null = Candidate("null", _null_model(outcome), [], [], "null")
+    null = Candidate("null", null_model(outcome), [], [], "null")
     regression = null
-    if features and (plain := _regression(outcome, len(features), n_rows)):
+    if features and (plain := regression_model(outcome, len(features), y)):
         regression = Candidate("table only", plain, features, [], "regression", null)
     for model in models:
         twin = _twin(model, features, null) if model.scans else None
@@ -234,36 +231,3 @@ def _words(value: Any) -> Iterator[str]:
         parts = value
     for part in parts:
         yield from _words(part)
-
-
-def _null_model(outcome: Outcome) -> Any:
-    if isinstance(outcome, Survival):
-        return SurvivalCNNRegressor()
-    return DummyClassifier() if isinstance(outcome, Classes) else DummyRegressor()
-
-
-def _regression(outcome: Outcome, n_features: int, n_rows: int) -> Any:
-    """Choose the plain model of the table; a wide table needs a penalty."""
-    narrow = n_features <= n_rows / 10
-    if isinstance(outcome, Survival):
-        return SurvivalCNNRegressor() if narrow else None
-    if not isinstance(outcome, Classes):
-        return make_pipeline(Encode(), RidgeCV(np.logspace(-2, 4, 13)))
-    if narrow and outcome.kind != "nominal":
-        return DTMClassifier()
-    # This prior gives the log odds a variance of about ten, however wide the table.
-    ridge = LogisticRegression(C=min(1, 10 / n_features), max_iter=1000)
-    return make_pipeline(Encode(), ridge)
-
-
-class Encode(TransformerMixin, BaseEstimator):
-    """The estimators' own table encoding, as a Pipeline step."""
-
-    def fit(self, X: pd.DataFrame, y: Any = None) -> Self:
-        """Learn the categories, fill values and scales."""
-        self.encoder_ = TableEncoder().fit(X)
-        return self
-
-    def transform(self, X: pd.DataFrame) -> np.ndarray:
-        """Encode the rows."""
-        return self.encoder_.transform(X)

@@ -15,7 +15,7 @@ from skdtm.study._outcomes import Classes, Outcome, Survival
 
 # A summary of fewer patients than this would come close to showing them.
 MIN_GROUP = 5
-_MAX_DESCRIBED = 40
+MAX_DESCRIBED = 30
 _MAX_LEVELS = 12
 _GIVES_AWAY = 0.8
 
@@ -52,7 +52,7 @@ def describe(table: pd.DataFrame, status: np.ndarray) -> pd.DataFrame:
     """
     rows = []
     groups = {name: status == name for name in (KEPT, NO_SCAN, NO_OUTCOME)}
-    for name, column in table.iloc[:, :_MAX_DESCRIBED].items():
+    for name, column in table.iloc[:, :MAX_DESCRIBED].items():
         for level, values in _terms(as_levels(column)):
             kept = values[groups[KEPT]].dropna()
             for group, members in groups.items():
@@ -74,6 +74,8 @@ def _terms(column: pd.Series) -> Iterable[tuple[str | None, pd.Series]]:
     if column.dtype != "category":
         return [(None, column)]
     common = column.value_counts().index[:_MAX_LEVELS]
+    if set(common) == {"0", "1"}:
+        common = common.drop("0")
     return [
         (level, (column == level).astype(float).where(column.notna()))
         for level in column.cat.categories

@@ -167,7 +167,7 @@ def evaluate(
         )
 
     features = list(table.columns)
-    candidates = _candidates.add_baselines(chosen, features, outcome, len(table))
+    candidates = _candidates.add_baselines(chosen, features, outcome, target[inside])
     for candidate in candidates:
         _candidates.prepare(candidate, outcome, random_state)
     plan = Plan(

@@ -346,6 +346,13 @@ def test_fusion_keeps_patients_without_a_scan(tmp_path):
     assert sorted(study.maps["m"]["rows"]) == np.flatnonzero(X["scan"].notna()).tolist()
 
 
+def test_a_wide_table_of_noise_gives_no_easy_baseline():
+    X = np.random.default_rng(0).normal(size=(150, 100))
+    study = evaluate(LogisticRegression(), X, np.arange(150) % 3)
+    nll = study.metrics.query("metric == 'nll'").set_index("model")["value"]
+    assert nll["table only"] < nll["null"] + 0.05 < nll["LogisticRegression"]
+
+
 def test_any_regressor_can_be_studied(table):
     study = evaluate({"m": LinearRegression()}, table[["grade"]], table["age"])
     pair = rows(study, "m")["observed"], rows(study, "m")["predicted"]

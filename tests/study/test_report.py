@@ -146,7 +146,9 @@ def test_the_answer_follows_the_interval(table):
     }
     _, found = answers(evaluate(models, X, y))
     assert [answer.tone for answer in found] == ["better", "unclear", "worse"]
-    assert [answer.headline[:3] for answer in found] == ["Yes", "Unc", "No."]
+    assert "better" in found[0].headline and "worse" in found[2].headline
+    warned = ["knows nothing" in " ".join(answer.sentences[1:]) for answer in found]
+    assert warned == [False, False, True]
     assert "corrected for 3 models" in found[0].sentences[0]
     assert found[0].gain.min() > 0 > found[2].gain.max()
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from skdtm.study._cohort import KEPT
-from skdtm.study._describe import MIN_GROUP
+from skdtm.study._describe import MAX_DESCRIBED, MIN_GROUP
 from skdtm.study._outcomes import Classes
 from skdtm.study._report._blocks import Cell, Table, number, p_value, records, span
 from skdtm.study._report._words import NOTABLE_SMD, is_general, metric_label
@@ -62,6 +62,8 @@ def cohort(study: Study) -> list[Table]:
 
     data = study.cohort
     caption = "Median (quartiles), or count (share of those with a value)."
+    if data["column"].nunique() == MAX_DESCRIBED:
+        caption += f" Only the first {MAX_DESCRIBED} columns are described."
     if len(study.excluded):
         caption += (
             " SMD is the standardised mean difference from those analysed, in bold "

@@ -44,12 +44,9 @@ _METRICS = {
     "spearman": ("Spearman's correlation", _HIGHER),
 }
 _HEADLINES = {
-    (True, "better"): "Yes. Predictions are better with the scans.",
-    (True, "worse"): "No. Predictions are worse with the scans.",
-    (True, "unclear"): "Uncertain. The difference could be chance.",
-    (False, "better"): "Yes. It predicts better than its baseline.",
-    (False, "worse"): "No. It predicts worse than its baseline.",
-    (False, "unclear"): "Uncertain. The difference could be chance.",
+    "better": "Yes. Predictions are better with the scans.",
+    "worse": "No. Predictions are worse with the scans.",
+    "unclear": "Uncertain. The difference could be chance.",
 }
 
 
@@ -102,7 +99,7 @@ def answers(study: Study) -> tuple[str, list[Answer]]:
     tests = pd.concat([_leading_test(study, name) for name in imaging or own])
     tests = tests.reset_index(drop=True)
     tests["p_adjusted"] = holm(tests["p"])
-    found = [_answer(study, t, bool(imaging), len(tests)) for t in tests.itertuples()]
+    found = [_answer(study, test, len(tests)) for test in tests.itertuples()]
     if not imaging:
         return "Does the model beat its baseline?", found
     if all(
@@ -117,7 +114,7 @@ def _leading_test(study: Study, name: str) -> pd.DataFrame:
     return table[table["metric"].isin(["nll", "c_index", "mse"])][:1]
 
 
-def _answer(study: Study, test: Any, imaging: bool, n_tests: int) -> Answer:
+def _answer(study: Study, test: Any, n_tests: int) -> Answer:
     direction = 1 if test.metric == "c_index" else -1
     gain = direction * np.array([test.difference, test.ci_low, test.ci_high])
     tone = "better" if gain[0] > 0 else "worse"
@@ -141,6 +138,12 @@ def _answer(study: Study, test: Any, imaging: bool, n_tests: int) -> Answer:
             "In other words, the probability given to what really happened was "
             f"typically {value:.2f} times as high ({low:.2f} to {high:.2f})."
         )
+    null = next(name for name, model in study.models.items() if model["role"] == "null")
+    over_null = study.compare(test.model, null, test.metric)["difference"].item()
+    if test.against != null and direction * over_null <= 0:
+        sentences.append(
+            "It did no better than a model that knows nothing about the patient."
+        )
     ranking = study.compare(test.model).set_index("metric", drop=False)
     for metric in ("c_index", "auc_at_cut", "auc"):
         if metric in ranking.index and metric != test.metric:
@@ -151,7 +154,11 @@ def _answer(study: Study, test: Any, imaging: bool, n_tests: int) -> Answer:
             )
             break
     gain = np.nan_to_num(gain / max(np.abs(gain).max(), 1e-12))
-    return Answer(test.model, tone, _HEADLINES[imaging, tone], sentences, gain)
+    headline = _HEADLINES[tone]
+    if tone != "unclear" and not study.models[test.model]["same_model"]:
+        # Against another kind of model, a difference need not be due to the scans.
+        headline = f"It predicts {tone} than its baseline."
+    return Answer(test.model, tone, headline, sentences, gain)
 
 
 def _pair(study: Study, test: Any, metric: str) -> str:
