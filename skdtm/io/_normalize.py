@@ -117,7 +117,9 @@ def choose_scaling(
         return Scaling("mask", guessed=True)
     # Values that stay far below one are a unit such as mm²/s, not probabilities.
     faint = max(content.high for content in contents) < 0.1
-    if faint or sorts.count("intensity") >= max(masks, 1):
+    # A stray intensity scan among probability maps is to be refused, not followed.
+    maps = sum(c.values == "probability" and c.high > 0.5 for c in contents)
+    if faint or sorts.count("intensity") >= max(masks, maps / 8, 1):
         return Scaling("zscore", guessed=True)
     labels = [c.high for c in contents if 1 + OVERSHOOT < c.high <= MAX_LABEL]
     return Scaling("map", scale=max(labels, default=1.0), guessed=True)

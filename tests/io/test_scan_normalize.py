@@ -99,6 +99,11 @@ def test_a_scan_of_the_wrong_sort_is_refused(head, load_scans):
         load_scans(intensity, mask)
 
 
+def test_one_intensity_scan_does_not_get_probability_maps_z_scored(head, load_scans):
+    with pytest.raises(ScanError, match=r"of 9: .*in a column of masks"):
+        load_scans(scan_column([head[0] / head[0].max()] * 9 + [head[0]]))
+
+
 def test_a_mask_standardises_within_and_lets_nothing_in(head, load_scans):
     voxels = head[0]
     brain = voxels > 100
