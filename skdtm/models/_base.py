@@ -29,7 +29,12 @@ from skdtm.models._cohort import TrainingCohort
 from skdtm.models._ensemble import Task, best_weights, train_all
 from skdtm.models._view import ModelView
 from skdtm.nn import Network
-from skdtm.preprocessing._checks import require_columns, require_target
+from skdtm.preprocessing._checks import (
+    check_groups,
+    check_same_order,
+    require_columns,
+    require_target,
+)
 from skdtm.preprocessing._encoder import TableEncoder
 from skdtm.preprocessing._frame import as_frame
 
@@ -229,12 +234,12 @@ class NetworkEstimator(BaseEstimator):
         frame = as_frame(self, X, reset)
         require_columns(frame, self._fit_only_columns())
         y = require_target(type(self).__name__, frame, y)
-        check_consistent_length(frame, groups)
         y = self._check_target(y, frame.index)
         weight = check_sample_weight(
             sample_weight, np.empty(len(frame)), dtype=float, ensure_non_negative=True
         )
-        given = [] if groups is None else [np.asarray(groups)]
+        given = [] if groups is None else [check_groups(frame, groups)]
+        check_same_order(frame, sample_weight, "sample_weight")
         if not weight.all():
             used = weight > 0
             frame, y, weight = frame[used], y[used], weight[used]

@@ -54,7 +54,12 @@ class TrainingCohort:
     @cached_property
     def patients(self) -> np.ndarray | None:
         """Label the rows by patient; None if nothing identifies patients."""
-        return link_rows(len(self.rows), self.identities) if self.identities else None
+        keys, sizes = list(self.identities), np.bincount(self._strata)
+        # Equal classes that end in many repeats are the mark of an oversampler.
+        if np.ptp(sizes) == 0 and self.originals.mean() < 0.95:
+            rows = pd.Series(self._patterns * len(sizes) + self._strata)
+            keys.append(rows.mask(rows.duplicated() & self.originals))
+        return link_rows(len(self.rows), keys) if keys else None
 
     @cached_property
     def split(self) -> Split:

@@ -22,6 +22,18 @@ def require_target(owner: str, frame: pd.DataFrame, y: Any) -> Any:
     return y
 
 
+def check_groups(frame: pd.DataFrame, groups: Any) -> np.ndarray:
+    """Return the patient of each row, refusing anything else."""
+    if np.ndim(groups) != 1:
+        raise DataError(
+            "groups must hold one patient ID for each row. To name a column of X, set "
+            "the estimator's `group`."
+        )
+    check_consistent_length(frame, groups)
+    check_same_order(frame, groups, "groups")
+    return np.asarray(groups)
+
+
 def require_columns(frame: pd.DataFrame, names: Sequence[str]) -> None:
     """Refuse parameters that name columns which X lacks."""
     if absent := [name for name in names if name not in frame.columns]:
@@ -33,15 +45,15 @@ def require_columns(frame: pd.DataFrame, names: Sequence[str]) -> None:
         )
 
 
-def check_same_order(frame: pd.DataFrame, y: Any) -> None:
-    """Refuse a y that holds the same named patients as X, but in another order."""
+def check_same_order(frame: pd.DataFrame, y: Any, name: str = "y") -> None:
+    """Refuse a Series that holds the same named patients as X, but in another order."""
     if not isinstance(y, pd.Series) or frame.index.dtype.kind in "iu":
         return  # Pipeline steps renumber rows, so numbers identify nobody.
     if not y.index.equals(frame.index) and y.index.isin(frame.index).all():
         row = np.argmax(y.index != frame.index)
         raise DataError(
-            f"X and y list the patients in different orders: {frame.index[row]} would "
-            f"get the outcome of {y.index[row]}. Pass y.loc[X.index]."
+            f"X and {name} list the patients in different orders: {frame.index[row]} "
+            f"would get the value of {y.index[row]}. Pass {name}.loc[X.index]."
         )
 
 

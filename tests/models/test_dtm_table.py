@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+from imblearn.over_sampling import RandomOverSampler
 from scipy import stats
 from sklearn.model_selection import KFold, cross_val_predict
 from statsmodels.miscmodels.ordinal_model import OrderedModel
@@ -92,6 +93,24 @@ def test_a_few_groups_do_not_narrow_the_intervals(data):
     for n_sites in (2, 3, 5):
         by_site = DTMClassifier().fit(*data, groups=np.arange(300) % n_sites)
         assert (by_site.summary()["se"] >= plain).all()
+
+
+@pytest.mark.parametrize("decimals", [9, 1])
+def test_an_oversampler_s_copies_do_not_narrow_the_intervals(data, decimals):
+    X, rare = data[0].round(decimals), data[1] == 3
+    sampler = RandomOverSampler(random_state=0)
+    X, y = sampler.fit_resample(X, rare)
+    known = DTMClassifier().fit(X, y, groups=sampler.sample_indices_).summary()["se"]
+    ratio = DTMClassifier().fit(X, y).summary()["se"] / known
+    assert ratio.between(0.99, 1.01 if decimals == 9 else 1.3).all()
+
+
+def test_a_balanced_study_has_no_copies(data):
+    X, y = data[0].round(), np.random.default_rng(1).permutation(300) % 2
+    for rows in (np.arange(300), np.argsort(y)):
+        se = DTMClassifier().fit(X.iloc[rows], y[rows]).summary()["se"]
+        peer = sm.Logit(y, sm.add_constant(design(X))).fit(disp=False)
+        np.testing.assert_allclose(se, peer.bse[1:], rtol=1e-6)
 
 
 def test_soop_matches_r(shared_data):
@@ -214,6 +233,19 @@ def test_outcome_in_another_order_is_refused(data):
     X, y = data
     with pytest.raises(DataError, match="different orders"):
         DTMClassifier().fit(X, pd.Series(y, X.index).sort_index())
+
+
+@pytest.mark.parametrize("name", ["groups", "sample_weight"])
+def test_groups_and_weights_in_another_order_are_refused(data, name):
+    X, y = data
+    values = pd.Series(np.arange(300) // 2 + 1, X.index).sort_index()
+    with pytest.raises(DataError, match=f"X and {name} list"):
+        DTMClassifier().fit(X, y, **{name: values})
+
+
+def test_groups_is_no_column_name(data):
+    with pytest.raises(DataError, match="set the estimator's `group`"):
+        DTMClassifier().fit(*data, groups="sex")
 
 
 def test_gmean_threshold_balances_a_rare_outcome(data):
