@@ -14,7 +14,9 @@ class Optimizer(torch.optim.AdamW):
     """Fused AdamW that decays weight matrices only, never biases or linear shifts."""
 
     def __init__(self, module: Network, lr: float, weight_decay: float) -> None:
-        self._weights = [p for p in module.parameters() if p.requires_grad]
+        self._weights: list[Tensor] = [
+            p for p in module.parameters() if p.requires_grad
+        ]
         groups = defaultdict(list)
         for name, weight in module.named_parameters():
             if weight.requires_grad:

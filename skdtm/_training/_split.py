@@ -47,7 +47,7 @@ def _in_blocks(originals: np.ndarray, classes: np.ndarray) -> bool:
     shares = np.bincount(originals) / len(originals)
     by_chance = len(originals) * (1 - shares @ shares)
     n_changes = np.count_nonzero(np.diff(classes))
-    return bool(n_changes < max(by_chance / 4, np.count_nonzero(shares)))
+    return bool(n_changes < np.maximum(by_chance / 4, np.count_nonzero(shares)))
 
 
 @dataclass(frozen=True)

@@ -109,7 +109,7 @@ class Volume:
         return bool(np.count_nonzero(values) == np.count_nonzero(values == high))
 
 
-def span(flags: np.ndarray) -> slice:
+def span(flags: np.ndarray | np.bool_) -> slice:
     """Return the slice from the first true flag to the last."""
     found = np.flatnonzero(flags).tolist()
     return slice(found[0], found[-1] + 1) if found else slice(0, 0)

@@ -77,7 +77,9 @@ class ScanMixin(NetworkEstimator):
             isinstance(name, str) for name in names
         ):
             # An earlier Pipeline step dropped the names, but scans are recognisable.
-            found = [column for column in frame if is_scan_column(frame[column])]
+            found = [
+                column for column in frame.columns if is_scan_column(frame[column])
+            ]
             if len(found) == len(names):
                 return found
         return [find_column(frame, name) for name in names]
@@ -148,9 +150,9 @@ class ScanMixin(NetworkEstimator):
 def find_column(frame: pd.DataFrame, name: Any) -> str:
     """Find a column by position, or by name with or without a transformer's prefix."""
     if isinstance(name, Integral) and 0 <= int(name) < frame.shape[1]:
-        return frame.columns[name]
+        return frame.columns[int(name)]
     if name not in frame.columns:
-        prefixed = [column for column in frame if column.endswith(f"__{name}")]
+        prefixed = [column for column in frame.columns if column.endswith(f"__{name}")]
         if len(prefixed) == 1:
             return prefixed[0]
     require_columns(frame, [name])

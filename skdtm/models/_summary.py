@@ -78,7 +78,7 @@ def summarise(
             "ci_high": high,
             "p": 2 * ndtr(-np.abs(np.clip(0, least, most) / se)),
         }
-    table = Summary(columns, index=pd.Index(terms, name="term", dtype="str"))
+    table = Summary(columns, index=pd.Index(list(terms), name="term", dtype="str"))
     table.attrs.update(ratio=ratio.name, meaning=ratio.meaning, level=level)
     if np.isnan(ratio.sign):
         table.attrs["coef_interval"] = dict(zip(terms, bounds.T.tolist(), strict=True))

@@ -50,7 +50,7 @@ def check_same_order(frame: pd.DataFrame, y: Any, name: str = "y") -> None:
     if not isinstance(y, pd.Series) or frame.index.dtype.kind in "iu":
         return  # Pipeline steps renumber rows, so numbers identify nobody.
     if not y.index.equals(frame.index) and y.index.isin(frame.index).all():
-        row = np.argmax(y.index != frame.index)
+        row = int(np.argmax(y.index != frame.index))
         raise DataError(
             f"X and {name} list the patients in different orders: {frame.index[row]} "
             f"would get the value of {y.index[row]}. Pass {name}.loc[X.index]."
