@@ -31,6 +31,7 @@ from skdtm import metrics as ours
 from skdtm.datasets import make_multimodal_cohort
 from skdtm.exceptions import DataError, DataWarning
 from skdtm.io import scan_column
+from skdtm.study._report._words import attrition
 
 evaluate = partial(skdtm.evaluate, cv=3, n_resamples=30, explainer=None)
 FEATURES = ["age", "sex"]
@@ -131,6 +132,9 @@ def test_all_models_lose_the_same_patients_who_are_compared(stroke, dtm):
     assert age.loc["no scan", "median"] == X.loc[oldest, "age"].median()
     assert age.loc["no scan", "smd"] > 1
     assert np.isnan(age.loc["no outcome", "median"])  # it would show two patients
+    kept = y.drop(list(reasons)).mean()
+    shares = f"{y[oldest].mean():.0%} had poor_outcome = 1, against {kept:.0%}"
+    assert shares in attrition(study)[1]
 
 
 def test_given_splits_count_the_rows_of_the_user(table):

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from skdtm.exceptions import listing
-from skdtm.study._cohort import NO_OUTCOME, NO_SCAN
+from skdtm.study._cohort import KEPT, NO_OUTCOME, NO_SCAN
 from skdtm.study._outcomes import Classes, Survival
 from skdtm.study._report._blocks import Cell, number, p_value, span
 from skdtm.study._scoring import holm
@@ -168,7 +168,7 @@ def _pair(study: Study, test: Any, metric: str) -> str:
 
 def attrition(study: Study) -> list[str]:
     """Say who was left out, and how they differ from those analysed."""
-    sentences = []
+    items = []
     counts = study.excluded["reason"].value_counts()
     for reason, words in [
         (NO_OUTCOME, "had no outcome"),
@@ -176,15 +176,35 @@ def attrition(study: Study) -> list[str]:
     ]:
         if reason not in counts:
             continue
-        sentence = f"Left out: {counts[reason]:,} who {words}."
+        item = f"{counts[reason]:,} {words}.{_event_shares(study, reason)}"
         rows = study.cohort[study.cohort["group"] == reason]
         # In a small group, even a notable difference is often chance.
         bar = np.maximum(NOTABLE_SMD, 2.5 / np.sqrt(rows["n"].clip(lower=1)))
         differing = rows.loc[rows["smd"].abs() >= bar, "column"].unique()
         if len(differing):
-            sentence += (
+            item += (
                 f" They differ from those analysed in {listing(differing, 6)}, so the "
                 "results may not carry over to patients like them."
             )
-        sentences.append(sentence)
-    return sentences
+        items.append(item)
+    return items
+
+
+def _event_shares(study: Study, group: str) -> str:
+    """Compare how often the event happened in a group and in those analysed."""
+    outcome = study.outcome
+    if not isinstance(outcome, Classes) or outcome.kind == "nominal":
+        return ""
+    above = outcome.labels[(outcome.cut or 0) + 1 :]
+    levels = {str(int(x) if isinstance(x, bool) else x) for x in above}
+    rows = study.cohort.drop_duplicates(["column", "level", "group"])
+    rows = rows[(rows["column"] == outcome.name) & rows["level"].isin(levels)]
+    shares = (
+        (rows["count"] / rows["n"]).groupby(rows["group"]).sum(min_count=len(levels))
+    )
+    if pd.isna(shares.get(group)):
+        return ""
+    return (
+        f" Of these, {shares[group]:.0%} had {outcome.event}, against "
+        f"{shares[KEPT]:.0%} of those analysed."
+    )
