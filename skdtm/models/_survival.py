@@ -152,6 +152,7 @@ class SurvivalCNNRegressor(RegressorMixin, TransformationModel):
         "order": [Interval(Integral, 1, 30, closed="both")],
         "conv": [StrOptions({"2d", "3d"})],
     }
+    _structure = (*TransformationModel._structure, "loss", "order", "conv")
 
     def __init__(
         self,

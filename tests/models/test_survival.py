@@ -165,6 +165,13 @@ def test_searches_and_scorers_take_a_censored_target(table):
     assert -0.2 < neg_integrated_brier_scorer(search, X, y) < 0
 
 
+def test_a_warm_start_with_another_order_starts_afresh(table):
+    model = SurvivalCNNRegressor(warm_start=True).fit(*table).set_params(order=1)
+    assert not hasattr(pickle.loads(pickle.dumps(model)), "coef_")
+    expected = SurvivalCNNRegressor(order=1).fit(*table).coef_
+    np.testing.assert_array_equal(model.fit(*table).coef_, expected)
+
+
 def test_weights_in_the_score_are_repeats(table):
     X, y = table
     model, weight = SurvivalCNNRegressor().fit(X, y), np.arange(300) % 3
