@@ -21,7 +21,19 @@ __all__ = ["DeLongResult", "auc_interval", "delong_test"]
 
 
 class DeLongResult(NamedTuple):
-    """Two AUCs on the same patients, their difference (a - b) and its test."""
+    """Two AUCs on the same patients, and the test of their difference.
+
+    Parameters
+    ----------
+    auc_a, auc_b : Estimate
+        The AUC of each score.
+    difference : Estimate
+        The first less the second.
+    z : float
+        The difference over its standard error.
+    p : float
+        The two-sided p-value.
+    """
 
     auc_a: Estimate
     auc_b: Estimate

@@ -24,7 +24,15 @@ _BLOCK = 2**17
 
 
 class Estimate(NamedTuple):
-    """A value with the ends of its confidence interval."""
+    """A value with its confidence interval.
+
+    Parameters
+    ----------
+    value : float
+        The estimate.
+    ci_low, ci_high : float
+        The interval's ends; NaN where the data do not determine them.
+    """
 
     value: float
     ci_low: float

@@ -33,15 +33,23 @@ class Study:
     """Held-out predictions of several models on one cohort, and what they show.
 
     `evaluate` makes one and `Study.load` opens a saved one. It holds no fitted model
-    and no row of X, but its predictions do name patients and their outcomes.
+    and no row of X, but its predictions do name patients and their outcomes. Each
+    parameter is also an attribute.
 
-    Attributes
+    Parameters
     ----------
-    metrics : DataFrame
-        ``model``, ``metric``, ``value``, and the 95% ``ci_low`` and ``ci_high``.
+    outcome : object
+        The outcome's ``name`` and ``kind``, with its classes or times.
+    models : dict
+        By name, each model's ``role``, ``baseline``, ``columns``, ``scans`` and
+        ``settings``.
+    settings : dict
+        The folds, the seed and the versions of the libraries.
     predictions : DataFrame
         A row for each ``model``, held-out patient (``id``, and ``row``, the position
         in X) and ``repeat``, with its ``fold``, the outcome and the prediction.
+    draws : dict
+        By model and metric, the value followed by its bootstrap draws.
     odds_ratios : DataFrame
         Each transformation model's ``summary``, by ``model`` and ``term``. Where
         ``imaging`` is true it is adjusted for the held-out image score. ``kind``
@@ -58,19 +66,15 @@ class Study:
         Columns that nearly determine the outcome, with the share ``explained``.
     history : DataFrame
         Training and validation loss by ``model``, ``fold``, ``member`` and ``epoch``.
-    models : dict
-        By name, each model's ``role``, ``baseline``, ``columns``, ``scans`` and
-        ``settings``.
-    outside : Study or None
-        The same for the outside test cohort, under models fitted on all of X.
-    outcome : object
-        The outcome's ``name`` and ``kind``, with its classes or times.
-    settings : dict
-        The folds, the seed and the versions of the libraries.
-    draws : dict
-        By model and metric, the value followed by its bootstrap draws.
     maps : dict
         By model, coarse explanation maps of a sample of held-out patients.
+    outside : Study or None
+        The same for the outside test cohort, under models fitted on all of X.
+
+    Attributes
+    ----------
+    metrics : DataFrame
+        ``model``, ``metric``, ``value``, and the 95% ``ci_low`` and ``ci_high``.
     """
 
     outcome: Outcome
