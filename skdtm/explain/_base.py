@@ -53,6 +53,7 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
     model: Any
     target: Any
     _needs_scans = True
+    _makes_maps = True
     _parameter_constraints: dict[str, Any] = {
         "model": [HasMethods("fit")],
         "target": "no_validation",
@@ -84,7 +85,8 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
         self._validate_params()
         self.model_ = clone(self.model).fit(X, y, **fit_params)
         view = self._view(X)
-        self.map_shape_ = None if view.scans is None else tuple(view.scans.shape[2:])
+        scans = view.scans if self._makes_maps else None
+        self.map_shape_ = None if scans is None else tuple(scans.shape[2:])
         self.explained_features_ = self._feature_names(view)
         return self
 

@@ -62,7 +62,7 @@ class ClinicalSHAP(BaseExplainer):
     ['age', 'sex', 'marker']
     """
 
-    _needs_scans = False
+    _needs_scans = _makes_maps = False
     _parameter_constraints = {
         **BaseExplainer._parameter_constraints,
         "background": ["array-like", None],

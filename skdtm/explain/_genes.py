@@ -70,7 +70,7 @@ class GeneExplainer(BaseExplainer):
     'G01 - pathway 01'
     """
 
-    _needs_scans = False
+    _needs_scans = _makes_maps = False
     _parameter_constraints = {
         **BaseExplainer._parameter_constraints,
         "over": [StrOptions({"genes", "edges"})],

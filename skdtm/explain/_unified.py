@@ -73,7 +73,7 @@ class UnifiedExplainer(BaseExplainer):
         ----------
         X : DataFrame or array
             As the model takes it.
-        regions : path, image or array, default=None
+        regions : path or image, default=None
             An atlas, as for `Explanation.region_totals`, whose regions are then ranked
             in place of the whole scan.
 

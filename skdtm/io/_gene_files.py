@@ -137,13 +137,13 @@ def _split_header(
 ) -> tuple[list[str], list[Row]]:
     """Find the header, if there is one, and drop it with any title above."""
     for i, (_, cells) in enumerate(head):
-        below = [row for _, row in head[i + 1 :]]
+        others = [row for j, (_, row) in enumerate(head) if j != i and len(row) > 1]
         if columns is not None:
             found = set(columns) <= set(cells)
         else:
             words = [c for c in cells if _END.search(c) or _PATHWAY.search(c)]
-            # Genes that are themselves called gene1 and gene2 have their like below.
-            named = len(words) > 1 and not any(_END.search(r[0]) for r in below[-3:])
+            # Genes that are themselves called gene1 and gene2 are among their like.
+            named = len(words) > 1 and not any(_END.search(r[0]) for r in others[-2:])
             found = named or any(map(_WEIGHT.fullmatch, cells[2:]))
         if found:
             return cells, head[i + 1 :]

@@ -20,7 +20,7 @@ from skdtm.models._genes import GeneInputs
 from skdtm.models._scan_mixin import ScanMixin, find_column
 from skdtm.models._shortcuts import confounder_effects, fit_shortcuts
 from skdtm.nn import Network, TabularTransformer
-from skdtm.nn._fusion import FusionNetwork
+from skdtm.nn._fusion import N_FACTORS, FusionNetwork
 from skdtm.nn._notears import correlation
 from skdtm.nn._shortcut import ScanEncoder
 from skdtm.nn._threads import one_thread
@@ -45,6 +45,7 @@ class FusionBase(SoftmaxClassifier, ScanMixin):
     """The training side of `MultimodalFusionClassifier`, which documents it."""
 
     _allow_missing_scans = True
+    _structure = (*ScanMixin._structure, "confounders", "fusion", "width", "shortcuts")
 
     genes: Any
     gene_graph: Any
@@ -259,16 +260,24 @@ class FusionBase(SoftmaxClassifier, ScanMixin):
 
     def _initialise(self, network: Any, train: Rows) -> None:
         """Start at the linear model, by giving the output its intercepts."""
-        targets = train.targets
-        offset, no_scores = (
-            targets["offset"],
-            torch.zeros(len(train), 0, network.n_scores),
+        # Untrained tokens add one constant per pattern of absent modalities.
+        inputs, targets = (
+            train.take([0]).to(_CPU, torch.float32).batch(torch.arange(1))[0],
+            train.targets,
         )
-        offset = offset + F.pad(train.inputs.get("held_out", no_scores).sum(1), (1, 0))
+        inputs["present"] = torch.ones_like(inputs["present"])
+        with torch.no_grad():
+            constant = network.output(
+                network.eval().inspect(inputs).factors[0, -N_FACTORS:]
+            )
+        no_scores = torch.zeros(len(train), 0, network.n_scores)
+        scores = train.inputs.get("held_out", no_scores).sum(1)
         weight = targets["weight"] * targets["class_weight"]
+        offset = targets["offset"] + F.pad(scores, (1, 0))
         outcome = Outcome(targets["stratum"], weight, targets["stratum"], offset)
-        _, intercepts, _ = stack(no_scores, outcome)
-        network.output.bias.data = torch.tensor(intercepts, dtype=torch.float32)
+        network.output.bias.data += (
+            torch.tensor(stack(no_scores, outcome)[1]) - constant
+        )
 
     def _calibrate(self, latent: Tensor, cohort: TrainingCohort) -> None:
         """Recalibrate only as far as training has moved the logits from their start.

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from skdtm.nn._fusion_layer import FusionLayer
 from skdtm.nn._network import Network
 from skdtm.nn._notears import CausalGraph, correlation
-from skdtm.nn._shortcut import ScanEncoder, Shortcut
+from skdtm.nn._shortcut import Shortcut
 from skdtm.nn._standardise import Standardise
 
 N_FACTORS = 4
@@ -43,6 +43,16 @@ class Fused:
     factors: Tensor  # those scores, then the learned factors
 
 
+class _StandardiseFirst(Standardise):
+    """Standardise a backbone's features, and drop the shortcut's terms after them."""
+
+    def settle(self, features: Tensor) -> None:
+        super().settle(features[:, : self.fixed.num_features])
+
+    def forward(self, features: Tensor) -> Tensor:
+        return super().forward(features[:, : self.fixed.num_features])
+
+
 class FusionNetwork(Network):
     """Encoders with linear shortcuts, the fusion layer, and a linear head on factors.
 
@@ -67,8 +77,8 @@ class FusionNetwork(Network):
         self.modalities = ["scan"] * (backbone is not None) + list(encoders)
         self.n_features, self.n_scores = n_features, n_classes - 1
         self.dropout, self.weights = dropout, dict(weights)
-        if backbone is not None and not isinstance(backbone, ScanEncoder):
-            self.standardise = Standardise(n_features)
+        if backbone is not None:
+            self.standardise = _StandardiseFirst(n_features)
         self.encoders: Any = nn.ModuleDict(encoders)
         self.shortcuts: Any = nn.ModuleDict()
         # Each token learns of its shortcut's score, so that scores can interact.
@@ -77,7 +87,7 @@ class FusionNetwork(Network):
             for name in self.modalities
         )
         self.score_embedding = nn.Parameter(
-            0.5 * torch.randn(len(self.modalities), self.n_scores, width)
+            torch.zeros(len(self.modalities), self.n_scores, width)
         )
         self.fusion = FusionLayer(len(self.modalities), width, fusion)
         self.score_gate = nn.Parameter(
@@ -85,7 +95,10 @@ class FusionNetwork(Network):
         )
         self.to_factors = nn.Linear(width, N_FACTORS)
         self.output = nn.Linear(N_FACTORS, self.n_scores)
-        nn.init.zeros_(self.output.weight)
+        # Tokens start the same for everyone, so the shortcuts alone predict. Zeros at
+        # the output would instead leave the encoders to the other terms of the loss.
+        for embed in self.embed:
+            nn.init.zeros_(embed.weight)  # type: ignore[arg-type]
         n_factors = len(self.modalities) * self.n_scores + N_FACTORS
         self.graph = CausalGraph(
             n_confounders * self.n_scores,
@@ -116,9 +129,7 @@ class FusionNetwork(Network):
         Training rows bring ``held_out`` scores from fits that did not see them, since
         the network must learn how far to trust a shortcut on new patients.
         """
-        if hasattr(self, "standardise"):
-            features = self.standardise(features)
-        summaries = [] if features is None else [features[:, : self.n_features]]
+        summaries = [] if features is None else [self.standardise(features)]
         summaries += [self.encoders[m](*_own(m, inputs)) for m in self.encoders]
         tokens = torch.stack(
             [embed(x) for embed, x in zip(self.embed, summaries, strict=True)], 1

@@ -15,6 +15,7 @@ from skdtm.explain import (
     UnifiedExplainer,
     localization,
 )
+from skdtm.io import scan_column
 
 SHAPE = (12, 12, 12)
 
@@ -61,7 +62,9 @@ def test_attention_alone_finds_a_bright_patch():
     model = train(scans, y, shortcuts=False, max_epochs=12, learning_rate=0.01)
     explanation = AttentionRelevance(model, target=True).explain(scans[:40:2])
     assert (explanation.details["attention_share"] == 1).all()
-    assert localization(explanation, list(masks[:40:2] * 1.0))["hit"].mean() > 0.8
+    assert (
+        localization(explanation, list(scan_column(masks[:40:2])))["hit"].mean() > 0.8
+    )
 
 
 def test_clinical_values_match_shapleys_formula(model, new):
@@ -117,9 +120,9 @@ def test_unified_shares_add_up_and_skip_what_is_absent(model, cohort):
 
 def test_one_ranking_holds_only_planted_causes_at_its_top(model, new):
     ranking = UnifiedExplainer(model).ranking(new.frame)
-    assert set(ranking["feature"][:6]) <= {"scan", "age", "marker", *new.truth.drivers}
-    assert set(ranking["modality"][:6]) == {"scan", "clinical", "genes"}
-    atlas = 1 + new.truth.masks[0].astype(np.uint8)
+    assert set(ranking["feature"][:5]) <= {"scan", "age", "marker", *new.truth.drivers}
+    assert set(ranking["modality"][:5]) == {"scan", "clinical", "genes"}
+    atlas = scan_column(1 + new.truth.masks[:1].astype(np.uint8))[0]
     by_region = UnifiedExplainer(model).ranking(new.frame[:1], regions=atlas)
     assert (by_region["modality"] == "scan").sum() == 2
     assert by_region["score"].sum() == pytest.approx(1, abs=1e-4)

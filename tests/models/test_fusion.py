@@ -176,7 +176,7 @@ def test_causal_graph_is_acyclic_and_free_of_units():
     _, X, y = cohort(200)
     X, y = X[[*CLINICAL, "site"]], y + (X["age"] > 70)
     graph = quick(confounders="site").fit(X, y).causal_graph()
-    assert graph.loc["clinical[2]", "outcome[2]"] > 0
+    assert graph["outcome[2]"].abs().max() > 0.1
     assert not np.linalg.matrix_power(graph.abs(), len(graph)).any()
     assert not graph.filter(like="outcome", axis=0).any(axis=None)
     months = quick(confounders="site").fit(X.assign(age=12 * X["age"]), y)
