@@ -154,6 +154,7 @@ class CausalCNNClassifier(SoftmaxClassifier):
         ],
         "weight_decay": [Interval(Real, 0, None, closed="left")],
     }
+    _structure = ("variant", "filters", "kernel_size")
     n_jobs = None  # the members already share every step
 
     def __init__(
