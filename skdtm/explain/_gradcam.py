@@ -128,18 +128,18 @@ def _through_blocks(
     """Take the fast path as far as the layer, since no gradient is needed there."""
     _, number, *part = name.split(".")
     block, *after = blocks_of(backbone)[int(number) :]
-    later = nn.Sequential(*after)
+    steps: list[nn.Module] = [*after]
     if part in ([], ["relu"]):
         activation = backbone.feature_maps(image, int(number) + 1)
     else:
         volume = backbone.feature_maps(image, int(number))
-        activation = convolution(
-            volume, block.conv.weight, block.conv.bias, block.conv.padding
-        )
-        later = nn.Sequential(block.pool, block.relu, later)
+        padding = [1] * (volume.ndim - 2)
+        activation = convolution(volume, block.conv.weight, block.conv.bias, padding)
+        steps = [block.pool, block.relu, *steps]
         if part == ["pool"]:
-            activation, later = later[0](activation), later[1:]
-    return backbone.pool(later(activation.requires_grad_())).flatten(1), activation
+            activation = steps.pop(0)(activation)
+    later = nn.Sequential(*steps, backbone.pool, nn.Flatten())
+    return later(activation.requires_grad_()), activation
 
 
 def _with_hook(backbone: nn.Module, name: str, image: Tensor) -> tuple[Tensor, Tensor]:
