@@ -123,7 +123,7 @@ class UnifiedExplainer(BaseExplainer):
         for row, results in enumerate(zip(*streams, strict=True)):
             effects, details = _modality_effects(view, row)
             sizes = [
-                np.abs(result.features if result.maps is None else result.maps)  # type: ignore[arg-type]
+                np.abs(result.features if result.maps is None else result.maps)
                 for result in results
             ]
             totals = np.array([np.tensordot(view.weights, s, 1).sum() for s in sizes])

@@ -194,6 +194,11 @@ def _check_names(names: Iterable[str], row: int, seen: set[str]) -> None:
                 f"row {row} holds the date {name!r}. Spreadsheets turn genes such as "
                 "SEPT2 and MARCH1 into dates: restore the name."
             )
+        if is_number(name) and "." in name:
+            raise DataError(
+                f"row {row} has the number {name} where a gene should be. An edge list "
+                "needs two columns of genes before its weights."
+            )
         seen.add(name)
         check_graph_size(0, len(seen))
 

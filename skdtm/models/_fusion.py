@@ -62,7 +62,8 @@ class MultimodalFusionClassifier(FusionBase):
     width : int, default=16
         Length of a token, and of the shared representation; an even number.
     dropout : float, default=0.2
-        Dropout before and after the fusion layer, also in `predict_uncertainty`.
+        Dropout before and after the fusion layer; `predict_uncertainty` samples the
+        latter.
     alignment_weight : float, default=0.3
         Weight of the distance between the modalities' explanation vectors.
     causal_weight : float, default=0.4
@@ -257,8 +258,8 @@ class MultimodalFusionClassifier(FusionBase):
     ) -> Uncertainty:
         """Estimate the uncertainty of each prediction by Monte Carlo dropout.
 
-        Each pass drops units around the fusion layer, and moves the shortcuts as far
-        as they vary between training folds. The members' passes are pooled.
+        Each pass drops units of the fused representation, and moves the shortcuts as
+        far as they vary between training folds. The members' passes are pooled.
 
         Parameters
         ----------

@@ -74,7 +74,14 @@ class GeneInputs:
                 "both, and name the columns GENE or GENE_kind, or give `genes` as "
                 "{column: (gene, kind)}."
             )
-        if self.unmatched:
+        if len(given.edges) and not len(self.graph.edges):
+            warnings.warn(
+                "No link of gene_graph joins two genes of X, so it has no effect. If "
+                "it lists pathways and their genes, use GeneGraph.from_pathways.",
+                DataWarning,
+                stacklevel=2,
+            )
+        elif self.unmatched:
             warnings.warn(
                 f"{len(self.unmatched)} of {len(self.graph.genes)} genes are not in "
                 f"gene_graph: {listing(self.unmatched, 5)}. They are used without "

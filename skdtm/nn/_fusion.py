@@ -39,8 +39,7 @@ class Fused:
 
     gates: Tensor  # (n, modalities, width)
     parts: Tensor  # (n, modalities, width), whose sum is the fused representation
-    scores: Tensor  # (n, modalities, classes - 1), after the gates
-    factors: Tensor  # those scores, then the learned factors
+    factors: Tensor  # the gated scores, then the learned factors
 
 
 class _StandardiseFirst(Standardise):
@@ -173,14 +172,16 @@ class FusionNetwork(Network):
         bias = known.flatten(1) @ (_GATE_PACE * self.score_gate)
         features, gates = self.fusion(tokens, encoded.present, bias[..., None])
         parts = gates * features if keep is None else gates * features * keep[:, 1]
-        scores = 2 * gates.mean(2, keepdim=True) * encoded.scores
-        factors = torch.cat([scores.flatten(1), self.to_factors(parts.sum(1))], 1)
-        return Fused(gates, parts, scores, factors)
+        return Fused(gates, parts, self._factors(gates, encoded.scores, parts.sum(1)))
+
+    def _factors(self, gates: Tensor, scores: Tensor, summed: Tensor) -> Tensor:
+        gated = 2 * gates.mean(-1, keepdim=True) * scores
+        return torch.cat([gated.flatten(-2), self.to_factors(summed)], -1)
 
     def logits(self, factors: Tensor) -> Tensor:
         """Map factors to logits, of which the first is zero."""
-        scores = factors[:, :-N_FACTORS].unflatten(1, (-1, self.n_scores)).sum(1)
-        return F.pad(scores + self.output(factors[:, -N_FACTORS:]), (1, 0))
+        scores = factors[..., :-N_FACTORS].unflatten(-1, (-1, self.n_scores)).sum(-2)
+        return F.pad(scores + self.output(factors[..., -N_FACTORS:]), (1, 0))
 
     def head(self, features: Tensor | None, table: Tensor, **inputs: Tensor) -> Tensor:
         """Return the logits, without dropout."""
@@ -195,23 +196,19 @@ class FusionNetwork(Network):
         """Draw logits (passes, n, classes) by Monte Carlo dropout.
 
         A pass is one perturbed model, the same for every patient, so a result does
-        not depend on the batch. The encoders run once for all passes.
+        not depend on the batch. It acts on what leaves the gates, so everything
+        before them runs once for all passes.
         """
         generator = torch.Generator().manual_seed(seed)
         encoded = self.encode(self.features(inputs), inputs)
+        fused = self.fuse(encoded)
         scores = encoded.scores.repeat(n_passes, 1, 1, 1)
         for name, shortcut in self.shortcuts.items():
             errors = shortcut.jitter(encoded.terms[name], n_passes, generator)
             scores[:, :, self.modalities.index(name)] += errors
-        passes = Encoded(
-            encoded.tokens.repeat(n_passes, 1, 1),
-            scores.flatten(0, 1),
-            encoded.present.repeat(n_passes, 1),
-            {},
-        )
-        keep = self._dropout_masks(n_passes, encoded.tokens, generator)
-        fused = self.fuse(passes, keep.repeat_interleave(len(encoded.tokens), 0))
-        return self.logits(fused.factors).unflatten(0, (n_passes, -1))
+        keep = self._dropout_masks(n_passes, encoded.tokens, generator)[:, 1]
+        summed = torch.einsum("nmd,tmd->tnd", fused.parts, keep)
+        return self.logits(self._factors(fused.gates, scores, summed))
 
     def disagreement(self, fused: Fused, present: Tensor) -> Tensor:
         """Give each patient's alignment loss, as a mean over pairs of modalities.

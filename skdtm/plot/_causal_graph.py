@@ -65,6 +65,7 @@ class CausalGraphDisplay:
         """
         from matplotlib.lines import Line2D
         from matplotlib.patches import FancyArrowPatch
+        from matplotlib.path import Path
 
         edges = self.graph.to_numpy()
         place = np.argsort(_causes_first(edges))
@@ -74,17 +75,17 @@ class CausalGraphDisplay:
             ax.text(x, 0, literal(name), ha="center", va="center", fontsize=9, bbox=box)
         for cause, effect in np.argwhere(edges):
             side = 1 if place[effect] == len(edges) - 1 else -1
+            start, end = place[cause] + 0.1, place[effect] - 0.1
+            base, bend = 0.08 * side, 1.8 * side * (end - start) / len(edges)
+            points = [(start, base), ((start + end) / 2, base + bend), (end, base)]
             ax.add_patch(
                 FancyArrowPatch(
-                    (place[cause] + 0.1, 0.08 * side),
-                    (place[effect] - 0.1, 0.08 * side),
-                    connectionstyle=f"arc3,rad={-0.4 * side}",
+                    path=Path(points, [Path.MOVETO, Path.CURVE3, Path.CURVE3]),
                     arrowstyle="-|>",
                     mutation_scale=12,
                     linewidth=0.5 + 3 * min(abs(edges[cause, effect]), 1),
                     color=_COLORS["raises" if edges[cause, effect] > 0 else "lowers"],
                     alpha=0.8,
-                    clip_on=False,
                 )
             )
         keys = [Line2D([], [], color=color) for color in _COLORS.values()]
@@ -97,7 +98,7 @@ class CausalGraphDisplay:
 
 def _causes_first(edges: np.ndarray) -> list[int]:
     """Order the nodes topologically, with the last one last if it causes nothing."""
-    parents = {j: set(np.flatnonzero(edges[:, j])) for j in range(len(edges))}
+    parents = {j: set(np.flatnonzero(c).tolist()) for j, c in enumerate(edges.T)}
     if not edges[-1].any():
         parents[len(edges) - 1] = set(range(len(edges) - 1))
     try:

@@ -68,6 +68,7 @@ def test_unclear_header_needs_columns(tmp_path):
         ("TP53,MDM2\nEGFR,\n", "row 2 .* lacks a gene"),
         ("TP53,MDM2\nEGFR,NA\n", "row 2 lacks a gene"),
         ("TP53,MDM2\nEGFR,2-Sep\n", "row 2 holds the date '2-Sep'"),
+        ("gene,weight\nTP53,0.5\n", "row 2 has the number 0.5"),
         ("TP53,pp,MDM2\n", "row 1 has 'MDM2' where a weight"),
         ("TP53\tMDM2\t1,250\nEGFR\tGRB2\t900\n", "row 1 has '1,250'"),
         ("TP53,MDM2,-0.4\n", "MDM2 has the weight -0.4"),

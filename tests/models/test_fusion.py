@@ -269,3 +269,11 @@ def test_fine_tuning_on_a_few_patients_keeps_the_shortcuts():
     model.fine_tune(X[CLINICAL][y == 1][:6], y[y == 1][:6])
     np.testing.assert_array_equal(model.shortcuts_["clinical"]["coef"], second)
     assert auc(model, X[CLINICAL], y) > 0.6
+
+
+def test_graph_that_joins_nothing_is_reported(small):
+    made, X, y = small
+    model = quick(genes=made.genes, gene_graph=made.gene_graph.to_frame(), max_epochs=1)
+    with pytest.warns(DataWarning, match="from_pathways"):
+        model.fit(X[made.genes], y)
+    assert model.unmeasured_genes_ == made.gene_graph.pathways
