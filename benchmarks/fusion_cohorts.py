@@ -65,10 +65,11 @@ if __name__ == "__main__":
         for name, model in list(models.items())[: args.models]:
             start = time.process_time()
             proba = cross_val_predict(model, X, y, cv=folds, method="predict_proba")
+            seconds = time.process_time() - start
             auc = auc_interval(y, proba[:, 1])
             print(
                 f"  {name:<20} AUC {auc.value:.3f} ({auc.ci_low:.3f} to "
                 f"{auc.ci_high:.3f})  ECE {expected_calibration_error(y, proba):.3f}  "
-                f"NLL {log_loss(y, proba):.3f}  {time.process_time() - start:.0f} CPU s",
+                f"NLL {log_loss(y, proba):.3f}  {seconds:.0f} CPU s",
                 flush=True,
             )

@@ -180,7 +180,7 @@ def _ends(first: ArrayLike, second: ArrayLike) -> list[np.ndarray]:
 
 
 def _number(names: np.ndarray) -> tuple[np.ndarray, list[str]]:
-    """Number names in sorted order, so that the order of the links has no effect."""
+    """Code names in sorted order, so that the order of the links has no effect."""
     codes, distinct = pd.factorize(names)
     text, ranks = np.unique([str(x).strip() for x in distinct], return_inverse=True)
     return ranks[codes], text.tolist()

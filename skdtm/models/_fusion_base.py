@@ -191,7 +191,7 @@ class FusionBase(SoftmaxClassifier, ScanMixin):
         if self.width % 2:
             raise ValueError(f"width must be even, got {self.width}.")
         rows, targets = cohort.rows, dict(cohort.rows.targets)
-        # Dividing the rows now keeps the inputs added below out of the search for copies.
+        # The split is made before inputs are added that would hide copies of a row.
         outcome = Outcome(
             targets["stratum"],
             targets["weight"] * torch.tensor(cohort.originals),
@@ -228,7 +228,7 @@ class FusionBase(SoftmaxClassifier, ScanMixin):
         return torch.where(counts > 0, counts[counts > 0].mean() / counts, 1)
 
     def _fit_shortcuts(self, rows: Rows, outcome: Outcome) -> dict[str, Tensor]:
-        """Fit the shortcuts, and return the inputs that stand in for them in training."""
+        """Fit the shortcuts, and return the inputs that replace them in training."""
         # A warm start on fewer rows brings new patients, and must not forget the old.
         if not self.shortcuts or len(rows) < len(getattr(self, "validation_mask_", ())):
             return {}
@@ -260,24 +260,20 @@ class FusionBase(SoftmaxClassifier, ScanMixin):
 
     def _initialise(self, network: Any, train: Rows) -> None:
         """Start at the linear model, by giving the output its intercepts."""
-        # Untrained tokens add one constant per pattern of absent modalities.
-        inputs, targets = (
-            train.take([0]).to(_CPU, torch.float32).batch(torch.arange(1))[0],
-            train.targets,
-        )
+        # Untrained tokens add the same constant for everyone with all modalities.
+        inputs, _ = train.take([0]).to(_CPU, torch.float32).batch(torch.arange(1))
         inputs["present"] = torch.ones_like(inputs["present"])
         with torch.no_grad():
-            constant = network.output(
-                network.eval().inspect(inputs).factors[0, -N_FACTORS:]
-            )
+            learned = network.eval().inspect(inputs).factors[0, -N_FACTORS:]
+            constant = network.output(learned)
+        targets = train.targets
         no_scores = torch.zeros(len(train), 0, network.n_scores)
         scores = train.inputs.get("held_out", no_scores).sum(1)
         weight = targets["weight"] * targets["class_weight"]
         offset = targets["offset"] + F.pad(scores, (1, 0))
         outcome = Outcome(targets["stratum"], weight, targets["stratum"], offset)
-        network.output.bias.data += (
-            torch.tensor(stack(no_scores, outcome)[1]) - constant
-        )
+        _, intercepts, _ = stack(no_scores, outcome)
+        network.output.bias.data += torch.tensor(intercepts) - constant
 
     def _calibrate(self, latent: Tensor, cohort: TrainingCohort) -> None:
         """Recalibrate only as far as training has moved the logits from their start.

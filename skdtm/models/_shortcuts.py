@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from skdtm.models._elastic_net import Outcome, cross_fit, stack
+from skdtm.models._elastic_net import N_FOLDS, Outcome, cross_fit, stack
 from skdtm.preprocessing._encoder import TableEncoder
 
 Fits = dict[str, dict[str, np.ndarray]]
@@ -32,7 +32,7 @@ def fit_shortcuts(
     scores = torch.zeros(len(present), len(blocks), outcome.offset.shape[1] - 1)
     parts = defaultdict(list)
     for b, (name, terms, scales) in enumerate(blocks):
-        if (rows := present[:, owners[b]]).any():
+        if (rows := present[:, owners[b]]).sum() >= N_FOLDS:
             center, coef, scores[rows, b] = _fit(
                 terms[rows], outcome.take(rows), scales
             )

@@ -123,7 +123,7 @@ class CausalGraph(nn.Module):
         return edges
 
     def _carriers(self, correlations: np.ndarray) -> np.ndarray:
-        """Mark the factors that go with a confounder, with or without the outcome fixed.
+        """Mark the factors that go with a confounder, also at a fixed outcome.
 
         Either test alone would catch true predictors: the outcome links them to a
         confounder if it is their cause, and fixing it does so if it is their effect.

@@ -26,9 +26,11 @@ def read(tmp_path, name, content, **options):
     [
         "TP53,MDM2,0.75\nEGFR,GRB2,0.5\n",
         "\ufeffgene1;gene2;weight\r\nTP53;MDM2;0,75\r\n\r\n EGFR ;GRB2;0,5\r\n",
-        "protein1 protein2 combined_score\nTP53 MDM2 0.75\nMDM2 TP53 0.7\nEGFR GRB2 0.5\n",
+        "protein1 protein2 combined_score\n"
+        "TP53 MDM2 0.75\nMDM2 TP53 0.7\nEGFR GRB2 0.5\n",
         "#node1\tnode2\tfusion\tscore\nTP53\tMDM2\t0\t0.75\nEGFR\tGRB2\t0\t0.5\n",
-        "# made by R\n,from,to,weight\n1,TP53,MDM2,0.75\n2,EGFR,GRB2,0.5\n3,EGFR,EGFR,1\n",
+        "# made by R\n,from,to,weight\n"
+        "1,TP53,MDM2,0.75\n2,EGFR,GRB2,0.5\n3,EGFR,EGFR,1\n",
         "Interactions,,\nA,B,Score\nTP53,MDM2,0.75\nEGFR,GRB2,0.5\nEGFR,TP53,0\n",
         "TP53\tMDM2\t0.75\nEGFR\tGRB2\t0.5\n".encode("utf-16"),
     ],

@@ -1,8 +1,10 @@
 import pickle
+from copy import deepcopy
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from scipy import sparse
 from scipy.stats import entropy
 from sklearn.base import clone
@@ -277,3 +279,27 @@ def test_graph_that_joins_nothing_is_reported(small):
     with pytest.warns(DataWarning, match="from_pathways"):
         model.fit(X[made.genes], y)
     assert model.unmeasured_genes_ == made.gene_graph.pathways
+
+
+def test_rare_classes_and_modalities_do_not_break_training(small):
+    made, X, y = small
+    X, y = X[CLINICAL + made.genes].copy(), y.copy()
+    X.iloc[2:, len(CLINICAL) :], y.iloc[0] = np.nan, 2
+    model = quick(genes=made.genes).fit(X, y)
+    assert list(model.shortcuts_) == ["clinical"]
+    assert np.isfinite(model.predict_uncertainty(small[1]).variance).all(axis=None)
+
+
+def test_objective_runs_in_mixed_precision(fitted, small):
+    network = deepcopy(fitted.nets_[0].module_).train()
+    targets = {
+        "stratum": torch.tensor(small[2].to_numpy()),
+        "offset": torch.zeros(80, 2),
+        "confounders": torch.zeros(80, 1),
+        "weight": torch.ones(80),
+        "class_weight": torch.ones(80),
+    }
+    with torch.autocast("cpu", torch.bfloat16):
+        terms = network.objective(fitted.view(small[1]).batch(range(80)), targets)
+    sum(terms.values()).backward()
+    assert all(p.grad.isfinite().all() for p in network.parameters())
