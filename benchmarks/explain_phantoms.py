@@ -65,7 +65,7 @@ def study(shape, n_train, folder, seed, **options):
         "Occlusion": explain.Occlusion(model),
         "DeepSHAP": explain.DeepSHAP(model),
         "GradCAM": explain.GradCAM(model),
-        "GradCAM blocks.3": explain.GradCAM(model, layer="blocks.3"),
+        "GradCAM, last conv": explain.GradCAM(model, layer="blocks.3.conv"),
     }
     results = {name: method.explain(X) for name, method in explainers.items()}
     scores, few = {}, X[: n_train // 30]
@@ -84,7 +84,6 @@ def study(shape, n_train, folder, seed, **options):
         for a, b in combinations(list(results)[:3], 2)
     }
     print(f"\n{shape}: {len(X)} patients")
-    print(f"Grad-CAM at {results['GradCAM'].details['layer'].iloc[0]}")
     print(f"Largest SHAP residual {results['DeepSHAP'].details['residual'].max():.1e}")
     for table in (scores, pairs):
         print(pd.DataFrame(table).T.round(3).to_string(), flush=True)

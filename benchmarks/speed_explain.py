@@ -8,6 +8,7 @@ skdtm's times start from the DataFrame; Captum's from a ready tensor.
 import resource
 import time
 from contextlib import nullcontext, suppress
+from functools import partial
 
 import numpy as np
 import torch
@@ -22,7 +23,9 @@ from skdtm.nn import plain
 
 args = arguments(__doc__)
 SHAPE = (38, 38, 10) if args.small else (128, 128, 28)
-WINDOW, STRIDE, LAYER = (18, 18, 4), (10, 10, 3), "blocks.3.conv"
+WINDOW, STRIDE = (18, 18, 4), (10, 10, 3)
+# The default layer and the paper's, with the width of their cells.
+LAYERS = {"blocks.1": 4, "blocks.3.conv": 8}
 N_WINDOWS = np.prod(-(-np.subtract(SHAPE, WINDOW) // STRIDE) + 1)
 BATCH_SIZES, N_TIMED = (1, 2, 4, 8), 16
 
@@ -75,8 +78,8 @@ def best_batch_size(context):
     return min(times, key=times.get), min(times.values())
 
 
-def captum_gradcam(batch_size):
-    method = attr.LayerGradCam(probability, network.backbone.get_submodule(LAYER))
+def captum_gradcam(layer, cell, batch_size):
+    method = attr.LayerGradCam(probability, network.backbone.get_submodule(layer))
     with plain(network):
         cells = [
             method.attribute(
@@ -88,7 +91,7 @@ def captum_gradcam(batch_size):
                 images.split(batch_size), tables.split(batch_size), strict=True
             )
         ]
-    fine = F.interpolate(torch.cat(cells).detach(), scale_factor=8, mode="trilinear")
+    fine = F.interpolate(torch.cat(cells).detach(), scale_factor=cell, mode="trilinear")
     return fine[:, 0, : SHAPE[0], : SHAPE[1], : SHAPE[2]].numpy()
 
 
@@ -103,32 +106,38 @@ def occlusion(stride=STRIDE):
     return explainer.explain(X[:1]).maps[0]
 
 
-def gradcam():
-    return GradCAM(model, layer=LAYER, signed=True, target=1).explain(X).maps
+def gradcam(layer):
+    return GradCAM(model, layer=layer, signed=True, target=1).explain(X).maps
 
 
-first, ours = measure(occlusion), measure(occlusion, repeats=3)
-measure(gradcam)
-peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-print(f"Peak memory of the process after training and both explainers: {peak:.2f} GB")
+def time_occlusion():
+    first, ours = measure(occlusion), measure(occlusion, repeats=3)
+    dense = measure(partial(occlusion, (5, 5, 2)))
+    print(f"\nOcclusion, {N_WINDOWS} windows at {SHAPE} ({args.threads} threads)")
+    print(f"  skdtm: {ours.seconds:.3f} s, or {first.seconds:.3f} s on the first call")
+    print(f"  memory: {ours.peak_mb:.0f} MB; {dense.peak_mb:.0f} MB at stride 5, 5, 2")
+    measure(partial(gradcam, None))
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    print(f"  peak of the process, after training and Grad-CAM too: {peak:.2f} GB")
+
+    def report(name, seconds):
+        print(
+            f"  {name}: {seconds:.1f} s; skdtm is {seconds / ours.seconds:.0f}x as fast"
+        )
+
+    size, seconds = best_batch_size(plain(network))
+    report(f"Captum, batch {size}, scaled from {N_TIMED} windows", seconds * N_WINDOWS)
+    size, _ = best_batch_size(nullcontext())
+    fused = measure(partial(captum_occlusion, size))
+    report(f"Captum on the fused backbone, batch {size}, all windows", fused.seconds)
+    assert same_maps(ours.answer, fused.answer)
 
 
-def report(name, seconds):
-    print(f"  {name}: {seconds:.1f} s; skdtm is {seconds / ours.seconds:.0f}x as fast")
-
-
-print(f"\nOcclusion, {N_WINDOWS} windows at {SHAPE} ({args.threads} threads)")
-print(f"  skdtm: {ours.seconds:.3f} s, or {first.seconds:.3f} s on the first call")
-dense = measure(lambda: occlusion((5, 5, 2)))
-print(f"  memory: {ours.peak_mb:.0f} MB; {dense.peak_mb:.0f} MB at stride (5, 5, 2)")
-size, seconds = best_batch_size(plain(network))
-report(f"Captum, batch {size}, scaled from {N_TIMED} windows", seconds * N_WINDOWS)
-size, _ = best_batch_size(nullcontext())
-fused = measure(lambda: captum_occlusion(size))
-report(f"Captum on the fused backbone, batch {size}, all windows", fused.seconds)
-assert same_maps(ours.answer, fused.answer)
-
-peers = {f"Captum, batch {n}": lambda n=n: captum_gradcam(n) for n in BATCH_SIZES}
-compare(
-    f"Grad-CAM, {len(X)} scans", gradcam, peers, agree=same_maps, target=2, repeats=2
-)
+time_occlusion()
+for layer, cell in LAYERS.items():
+    peers = {
+        f"Captum, batch {n}": partial(captum_gradcam, layer, cell, n)
+        for n in BATCH_SIZES
+    }
+    title = f"Grad-CAM at {layer}, {len(X)} scans"
+    compare(title, partial(gradcam, layer), peers, agree=same_maps, target=2, repeats=2)

@@ -169,7 +169,7 @@ class Explanation:
             The label nearest to each voxel of the map.
         """
         _, stack, row = self._locate(patient)
-        if isinstance(labels, pd.Series | list | tuple):
+        if isinstance(labels, list | tuple) or getattr(labels, "ndim", 0) == 1:
             labels = self._align(labels, "labels").iloc[self._position(patient)]
         return stack.onto_grid(row, labels)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +13,7 @@ from skdtm.explain._base import Attribution, BaseExplainer, blend, output
 from skdtm.explain._layers import Layer, find_layer
 from skdtm.explain._local import blocks_of, convolution
 from skdtm.nn import ConvBackbone, Network, plain
+from skdtm.nn._fused import fused_block
 from skdtm.nn._threads import one_thread
 
 if TYPE_CHECKING:
@@ -33,9 +34,9 @@ class GradCAM(BaseExplainer):
         An skdtm estimator that reads scans, or a Pipeline that ends in one.
     layer : str, default=None
         A module of the backbone, named as by ``named_modules``: ``"blocks.1"`` is
-        the second block of the built-in one. By default the last convolution, or
-        the last layer of another backbone, with 8×8 cells or more in the axial
-        plane. On 128×128×28 voxels that is the last convolution of all.
+        the second block of the built-in one. That middle block is its default,
+        since its last convolution, ``"blocks.3.conv"``, can miss a lesion entirely.
+        For another backbone, the last layer with 8×8 cells in the axial plane.
     signed : bool, default=False
         Keep negative values, which speak against the target. The method as
         published sets them to zero, so a map can be empty.
@@ -56,7 +57,7 @@ class GradCAM(BaseExplainer):
     >>> frame = make_stroke_cohort(40, shape=(12, 14, 8), random_state=0).frame
     >>> X, y = frame[["dwi", "age"]], frame["mrs"]
     >>> model = DTMClassifier(image="dwi", max_epochs=2, random_state=0).fit(X, y)
-    >>> GradCAM(model, layer="blocks.1", target=">2").explain(X[:2]).maps.shape
+    >>> GradCAM(model, target=">2").explain(X[:2]).maps.shape
     (2, 12, 14, 8)
     """
 
@@ -85,7 +86,7 @@ class GradCAM(BaseExplainer):
         layer = find_layer(backbone, image, self.layer)
         details = {"layer": layer.name, "cell": tuple(layer.step.tolist())}
         # The fused blocks use the cores themselves, and torch's idle threads slow them.
-        fused = type(backbone) is ConvBackbone and layer.step[0] > 2
+        fused = type(backbone) is ConvBackbone
         for row in range(len(view.index)):
             with one_thread() if fused else nullcontext():
                 cells, prediction = self._cells(view, row, layer)
@@ -128,18 +129,25 @@ def _through_blocks(
     """Take the fast path as far as the layer, since no gradient is needed there."""
     _, number, *part = name.split(".")
     block, *after = blocks_of(backbone)[int(number) :]
-    steps: list[nn.Module] = [*after]
+    steps: list[nn.Module] = []
     if part in ([], ["relu"]):
         activation = backbone.feature_maps(image, int(number) + 1)
     else:
         volume = backbone.feature_maps(image, int(number))
         padding = [1] * (volume.ndim - 2)
         activation = convolution(volume, block.conv.weight, block.conv.bias, padding)
-        steps = [block.pool, block.relu, *steps]
+        steps = [block.pool, block.relu]
         if part == ["pool"]:
             activation = steps.pop(0)(activation)
-    later = nn.Sequential(*steps, backbone.pool, nn.Flatten())
-    return later(activation.requires_grad_()), activation
+    volume = nn.Sequential(*steps)(activation.requires_grad_())
+    for block in after:
+        kernel = (block.conv.weight, cast(Tensor, block.conv.bias))
+        volume = (
+            fused_block(volume, *kernel, volume.dtype)
+            if volume.is_cpu
+            else block(volume)
+        )
+    return backbone.pool(volume).flatten(1), activation
 
 
 def _with_hook(backbone: nn.Module, name: str, image: Tensor) -> tuple[Tensor, Tensor]:

@@ -45,7 +45,7 @@ class Layer:
 
 
 def find_layer(backbone: nn.Module, image: Tensor, layer: str | None) -> Layer:
-    """Return the named layer; by default the last one that is fine enough."""
+    """Return the named layer, or the default one."""
     if type(backbone) is ConvBackbone:
         layers = _block_layers(backbone, np.array(image.shape[2:]))
     else:
@@ -55,9 +55,11 @@ def find_layer(backbone: nn.Module, image: Tensor, layer: str | None) -> Layer:
             "Grad-CAM needs a layer whose output is (n, channels, x, y, z), and this "
             "backbone has none. Use Occlusion or DeepSHAP."
         )
+    if layer is None and type(backbone) is ConvBackbone:
+        # Under a global average nothing ties a deep cell to its place: on phantoms
+        # the last block's maps often miss the lesion, and the middle one's find it.
+        layer = f"blocks.{(len(backbone.blocks) - 1) // 2}"
     if layer is None:
-        if type(backbone) is ConvBackbone:
-            layers = [found for found in layers if found.name.endswith(".conv")]
         return max(layers[::-1], key=lambda found: min(*found.shape[:2], _MIN_CELLS))
     # Estimators append these to a backbone that ends in feature maps.
     added = [nn.AdaptiveAvgPool3d, nn.Flatten]

@@ -78,7 +78,7 @@ def test_an_atlas_is_placed_by_its_affine(on_disk):
 
 def test_a_probability_map_is_no_atlas(result):
     with pytest.raises(DataError, match="not whole numbers"):
-        result.region_totals(list(scan_column(np.full((8, 13, 15, 9), 0.3))))
+        result.region_totals(scan_column(np.full((8, 13, 15, 9), 0.3)))
 
 
 def test_groups_are_matched_by_patient_and_can_be_crossed(stroke, result):
