@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, cast
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from skdtm.explain._base import Attribution, BaseExplainer, blend, output
+from skdtm.explain._base import Attribution, BaseExplainer, blend, scans_per_batch
 from skdtm.explain._layers import Layer, find_layer
 from skdtm.explain._local import blocks_of, convolution
 from skdtm.nn import ConvBackbone, Network, plain
@@ -85,31 +86,36 @@ class GradCAM(BaseExplainer):
         backbone: Any = view.networks[0].backbone
         layer = find_layer(backbone, image, self.layer)
         details = {"layer": layer.name, "cell": tuple(layer.step.tolist())}
-        # The fused blocks use the cores themselves, and torch's idle threads slow them.
-        fused = type(backbone) is ConvBackbone
-        for row in range(len(view.index)):
+        fused, size = type(backbone) is ConvBackbone, scans_per_batch(image)
+        if fused and layer.step[0] > 2:
+            size = max(size, 4)  # little is kept, and one scan's backward pass is slow
+        for start in range(0, len(view.index), size):
+            rows = np.arange(start, min(start + size, len(view.index)))
+            # The fused blocks share out the cores, and torch's idle threads slow them.
             with one_thread() if fused else nullcontext():
-                cells, prediction = self._cells(view, row, layer)
+                cells, predictions = self._cells(view, rows, layer)
                 maps = layer.upsample(cells, image.shape[2:]).cpu().numpy()
-            yield Attribution(maps, details={"prediction": prediction, **details})
+            for own, prediction in zip(maps, predictions.tolist(), strict=True):
+                yield Attribution(own, details={"prediction": prediction, **details})
 
-    def _cells(self, view: ModelView, row: int, layer: Layer) -> tuple[Tensor, float]:
-        """Return each member's map at the layer's resolution, and the prediction."""
-        inputs, cams, latents = view.batch([row]), [], []
+    def _cells(
+        self, view: ModelView, rows: np.ndarray, layer: Layer
+    ) -> tuple[Tensor, Tensor]:
+        """Return maps (rows, members, *layer.shape), and the predictions."""
+        inputs, cams, latents = view.batch(rows), [], []
         for network in view.networks:
             with torch.enable_grad():
                 latent, activation = _run(network, layer.name, inputs)
-                value = output(view, latent, row)
+                total = view.scalar(latent.double(), rows).sum()
                 (gradient,) = torch.autograd.grad(
-                    value, activation, materialize_grads=True
+                    total, activation, materialize_grads=True
                 )
-            cams.append(
-                torch.tensordot(gradient[0].flatten(1).mean(1), activation[0], 1)
-            )
+            weights = gradient.flatten(2).mean(2)
+            cams.append(weights[:, None] @ activation.flatten(2))
             latents.append(latent)
-        cells = torch.stack(cams).reshape(-1, *layer.shape)
-        prediction = output(view, blend(view, latents), row).item()
-        return cells if self.signed else cells.relu(), prediction
+        cells = torch.cat(cams, 1).unflatten(2, layer.shape.tolist())
+        predictions = view.scalar(blend(view, latents), rows)
+        return cells if self.signed else cells.relu(), predictions
 
 
 def _run(
