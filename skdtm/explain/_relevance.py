@@ -22,11 +22,11 @@ if TYPE_CHECKING:
 class AttentionRelevance(BaseExplainer):
     """Map where a Vision Transformer's attention moves the prediction.
 
-    A patch's relevance is the attention paid to it times the gradient of the
-    target's probability, summed over layers, heads and queries. The scan also
-    reaches the output through a linear shortcut, whose gradient times the scan's
-    departure from the training mean is added. Both are first-order changes in
-    probability. ``details`` gives the ``attention_share`` of each map.
+    The transformer's effect on the target's probability is shared among the patches
+    by the size of attention times its gradient, summed over layers, heads and
+    queries. The scan also reaches the output through a linear shortcut, whose effect
+    is added box by box. Both effects are a gradient times a departure from the
+    training mean. ``details`` gives the ``attention_share`` of each map.
 
     Parameters
     ----------
@@ -81,7 +81,8 @@ def _relevance(view: ModelView, row: int) -> Attribution:
 
     with ExitStack() as hooks:
         for network in networks:
-            for module in (network.backbone.pool, *_softmaxes(network)):
+            watched = network.standardise, network.backbone.pool, *_softmaxes(network)
+            for module in watched:
                 hooks.enter_context(module.register_forward_hook(record))
         latent = blend(view, [network(**inputs) for network in networks])
     prediction = output(view, latent, row)
@@ -112,7 +113,12 @@ def _attention(network: Any, seen: dict[Any, Any], image: Tensor) -> Tensor:
         weighted = attention * attention.grad
         # Attention sums to one, so a patch matters by beating its query's average.
         weighted = weighted - attention * weighted.sum(-1, keepdim=True)
-        patches = patches + weighted.sum((0, 1, 2))[1:].view(vit.grid)
+        patches = patches + weighted.abs().sum((0, 1, 2))[1:].view(vit.grid)
+    # Saturated attention has a gradient of either sign, so the features give the sign.
+    features = seen[network.standardise]
+    patches = (
+        patches / patches.sum().clamp(min=1e-37) * (features * features.grad).sum()
+    )
     for axis, (side, n) in enumerate(zip(vit.patch, image.shape[2:], strict=True)):
         owner = torch.arange(n, device=image.device) // side
         shape = [-1 if a == axis else 1 for a in range(3)]
