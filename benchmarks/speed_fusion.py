@@ -1,7 +1,10 @@
 """Cost of the fusion model's dropout passes, its graph layer, and a large graph."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
+import psutil
 import torch
 from _harness import arguments, compare, measure
 from torch_geometric.nn import GCNConv
@@ -12,6 +15,9 @@ from skdtm import MultimodalFusionClassifier
 from skdtm.datasets import make_multimodal_cohort
 from skdtm.io import GeneGraph
 from skdtm.nn import GraphConvolution, NormalizedAdjacency
+
+# torch says that its CSR tensors, which one peer uses, are in beta.
+warnings.filterwarnings("ignore", "Sparse")
 
 
 def dropout_passes(n_patients):
@@ -81,10 +87,11 @@ def large_graph(graph, n_patients):
     model = MultimodalFusionClassifier(
         genes=graph.genes, gene_graph=graph, verbose=0, random_state=0
     )
+    before = psutil.Process().memory_info().rss / 1e6
     result = measure(lambda: model.fit(X, y))
     print(
         f"\nFit on {graph}, {n_patients} patients: {result.seconds:.0f} s, "
-        f"{len(model.nets_[0].history)} epochs, {result.peak_mb:.0f} MB above the start"
+        f"{len(model.nets_[0].history)} epochs, peak {before + result.peak_mb:.0f} MB"
     )
 
 

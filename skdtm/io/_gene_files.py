@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
-from sys import intern
 
 from skdtm.exceptions import DataError, listing
 from skdtm.io._cells import is_date, is_missing, is_number, tidy
@@ -76,9 +76,10 @@ def _cells(path: Path, separator: str | None) -> Iterator[Row]:
     rows = iter(Rows(path, separator=separator))
     head = list(islice((row for row in rows if not _is_comment(row)), SEARCHED_ROWS))
     spaced = all(len(cells) == 1 for _, cells in head)
+    # A few thousand names recur in millions of rows; this also stores each once.
+    clean = lru_cache(maxsize=2**17)(tidy)
     for number, cells in chain(head, (row for row in rows if not _is_comment(row))):
-        # Interned, since a few thousand names recur in millions of rows.
-        cells = [intern(tidy(c)) for c in (cells[0].split() if spaced else cells)]
+        cells = list(map(clean, cells[0].split() if spaced else cells))
         while cells and not cells[-1]:
             cells.pop()
         yield number, cells
@@ -86,9 +87,10 @@ def _cells(path: Path, separator: str | None) -> Iterator[Row]:
 
 def _is_comment(row: Row) -> bool:
     """Tell a comment from a header such as STRING's ``#node1``."""
-    first, *rest = row[1]
-    is_header = re.fullmatch(r"#\w+", first) and any(map(_END.search, rest))
-    return first.lstrip().startswith("#") and not is_header
+    cells = row[1]
+    if not cells[0].lstrip().startswith("#"):
+        return False
+    return not (re.fullmatch(r"#\w+", cells[0]) and any(map(_END.search, cells[1:])))
 
 
 def _fan_out(rows: Iterable[Row]) -> tuple[list[str], list[str]]:
@@ -97,7 +99,7 @@ def _fan_out(rows: Iterable[Row]) -> tuple[list[str], list[str]]:
     targets: list[str] = []
     seen: set[str] = set()
     for number, cells in rows:
-        members = [cell for cell in cells[2:] if not is_missing(cell)]
+        members = [cell for cell in cells[2:] if cell in seen or not is_missing(cell)]
         check_graph_size(len(targets) + len(members))
         if members and not cells[0]:
             raise DataError(f"row {number} has no name in its first cell.")
