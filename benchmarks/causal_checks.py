@@ -60,6 +60,5 @@ def report(title, measure, **settings):
 
 report("AUC on shuffled labels", on_noise)
 report("The same with max_features=10", on_noise, max_features=10)
-report("And ranked on all rows", on_noise, max_features=10, validation_fraction=0)
 report("Mean risk minus prevalence, in new patients", risk_error)
 report("The same with calibrate=False", risk_error, calibrate=False)
