@@ -16,6 +16,7 @@ from skdtm.io._cells import is_missing, tidy
 from skdtm.io._rows import SEARCHED_ROWS, Row, Rows, check_size
 
 _CELLS_PER_BLOCK = 500_000
+_SUMMARY_ROWS = 10
 _NUMERIC = re.compile(r"[\d.,+-]*")
 _SUMMARY = re.compile(
     r"(grand )?(totals?|sum|mean|average|median|summe|gesamt|mittelwert|moyenne):?",
@@ -34,6 +35,11 @@ class Grid:
     def column(self, j: int) -> list[str]:
         """List the cells of one column."""
         return list(chain.from_iterable(block[j].tolist() for block in self.blocks))
+
+    def row(self, i: int) -> list[str]:
+        """List the cells of one row."""
+        block, place = divmod(i, self.blocks[0].shape[1])
+        return self.blocks[block][:, place].tolist()
 
     def find(self, name: str) -> int:
         """Locate a column, ignoring letter case unless that decides."""
@@ -144,16 +150,23 @@ def _even_rows(rows: Iterator[Row], header: Row, ragged: bool) -> Iterator[Row]:
 
 
 def _refuse_summary_row(grid: Grid) -> None:
-    last = grid.blocks[-1][:, -1].tolist()
-    j, label = next((j, cell) for j, cell in enumerate(last) if cell)
-    if not _SUMMARY.fullmatch(label.strip()):
-        return
-    # "Total" is also an extent of resection, but then not among IDs or numbers.
-    above = [tidy(cell) for cell in grid.column(j)[:-1]]
-    if label.strip() not in above and (
-        len(set(above)) == len(above) > 2 or all(map(_NUMERIC.fullmatch, above))
+    # A mean is often followed by further rows, such as SD and range.
+    for row in range(
+        max(len(grid.row_numbers) - _SUMMARY_ROWS, 0), len(grid.row_numbers)
     ):
-        raise DataError(
-            f"row {grid.row_numbers[-1]} starts with {label!r}, so it looks like a "
-            "summary rather than a patient. Delete the row."
-        )
+        j, label = next((j, cell) for j, cell in enumerate(grid.row(row)) if cell)
+        if not _SUMMARY.fullmatch(label.strip()):
+            continue
+        # "Total" is also an extent of resection, but then not among IDs or numbers.
+        above = [tidy(cell) for cell in grid.column(j)[:row]]
+        if (
+            above
+            and label.strip() not in above
+            and (
+                len(set(above)) == len(above) > 2 or all(map(_NUMERIC.fullmatch, above))
+            )
+        ):
+            raise DataError(
+                f"row {grid.row_numbers[row]} starts with {label!r}, so it looks like "
+                "a summary rather than a patient. Delete it, and any others like it."
+            )

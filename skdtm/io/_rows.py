@@ -36,7 +36,8 @@ class Rows:
     """Iterates over a file's non-blank rows, numbered as a spreadsheet shows them.
 
     `separator` is None for a workbook. Its numbers are written with `decimal`, and
-    its default sheet is the first with the `expected` column names.
+    its default sheet is the first with the `expected` column names. `guessed` tells,
+    once reading has begun, whether the text was taken for Windows-1252.
     """
 
     def __init__(
@@ -49,9 +50,8 @@ class Rows:
         expected: Collection[str] = (),
     ) -> None:
         self.separator: str | None = None
+        self.guessed = False
         suffix = path.suffix.lower()
-        if suffix in _OTHER_FORMATS:
-            raise DataError(f"{suffix} files cannot be read. Save it as xlsx or CSV.")
         if suffix in (".xlsx", ".xlsm"):
             self._rows = _checked_workbook(path, sheet, expected, decimal or ".")
         else:
@@ -73,7 +73,14 @@ class Rows:
     def _delimited_rows(
         self, path: Path, separator: str | None, encoding: str | None
     ) -> Iterator[list[str]]:
-        data = _as_utf8(_unpack(path), encoding)
+        data = _unpack(path)
+        if encoding is None:
+            found = chardet.detect(
+                data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS
+            )
+            encoding = found["encoding"]
+            self.guessed = encoding == "Windows-1252"
+        data = _as_utf8(data, encoding)
         lines = io.TextIOWrapper(io.BytesIO(data), "utf-8", newline="")
         self.separator = separator or _sniff(lines)
         n_lines = max(data.count(b"\n"), data.count(b"\r"))
@@ -116,6 +123,8 @@ def _check_bytes(size: int) -> None:
 
 
 def _unpack(path: Path) -> bytes:
+    if path.suffix.lower() in _OTHER_FORMATS:
+        raise DataError(f"{path.suffix} files cannot be read. Save it as xlsx or CSV.")
     _check_bytes(path.stat().st_size)
     if path.suffix.lower() != ".zip":
         with _OPENERS.get(path.suffix.lower(), open)(path, "rb") as stream:
@@ -139,12 +148,6 @@ def _unpack(path: Path) -> bytes:
 
 
 def _as_utf8(data: bytes, encoding: str | None) -> bytes:
-    encoding = (
-        encoding
-        or chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)[
-            "encoding"
-        ]
-    )
     try:
         text = data.decode(encoding or "utf-8")
     except (UnicodeError, LookupError) as error:

@@ -1,18 +1,25 @@
 """Read a spreadsheet or delimited file as people save it."""
 
 import os
+import warnings
 from collections.abc import Collection, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Literal
 
 import pandas as pd
 
-from skdtm.exceptions import DataError
+from skdtm.exceptions import DataError, DataWarning
 from skdtm.io._layout import read_grid
 from skdtm.io._parse import Parser
 from skdtm.io._rows import Rows
 
 __all__ = ["read_table"]
+
+_GUESSED = (
+    "The file is not Unicode, and was read as Windows-1252. If letters are garbled, "
+    "give its encoding, such as cp1250 or cp1251, or save it as CSV UTF-8 or xlsx."
+)
 
 
 def read_table(
@@ -64,6 +71,11 @@ def read_table(
     DataError
         If the file is damaged, too large or ambiguous. The message names the place.
 
+    Warns
+    -----
+    DataWarning
+        If letters of the result depend on having assumed Windows-1252.
+
     See Also
     --------
     read_cohort : Also checks patient IDs and finds each patient's scans.
@@ -74,8 +86,8 @@ def read_table(
         raise DataError(f"The separator must be one character, not {separator!r}.")
     missing = missing or {}
     named = [*text, *(columns or ()), *missing]
+    rows = Rows(Path(path).expanduser(), sheet, separator, decimal, encoding, named)
     try:
-        rows = Rows(Path(path).expanduser(), sheet, separator, decimal, encoding, named)
         grid = read_grid(rows, named)
         if columns is not None:
             named = [*text, *(c for n in columns for c in grid.expand(n)), *missing]
@@ -94,5 +106,16 @@ def read_table(
             for codes in [{str(code) for code in missing.get(name, ())}]
         }
     except DataError as error:
-        raise DataError(f"{path}: {error}") from None
-    return pd.DataFrame(data, index=pd.Index(grid.row_numbers, name="row"))
+        hint = f" {_GUESSED}" * (rows.guessed and not str(error).isascii())
+        raise DataError(f"{path}: {error}{hint}") from None
+    table = pd.DataFrame(data, index=pd.Index(grid.row_numbers, name="row"))
+    if rows.guessed and (word := _first_beyond_ascii(table)):
+        warnings.warn(f"{path} holds {word!r}. {_GUESSED}", DataWarning, stacklevel=2)
+    return table
+
+
+def _first_beyond_ascii(table: pd.DataFrame) -> str | None:
+    """Find a name or cell that another code page would give differently."""
+    cells = (c.dropna().unique() for _, c in table.items() if c.dtype == "str")
+    words = chain(table.columns, chain.from_iterable(cells))
+    return next((word[:40] for word in words if not word.isascii()), None)

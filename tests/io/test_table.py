@@ -8,7 +8,7 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from skdtm.exceptions import DataError
+from skdtm.exceptions import DataError, DataWarning
 from skdtm.io import _rows, read_table
 from skdtm.preprocessing._encoder import TableEncoder
 
@@ -104,6 +104,7 @@ SAVINGS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:.*read as Windows-1252")
 @pytest.mark.parametrize("saving", SAVINGS)
 def test_every_saving_gives_the_clean_table(read, saving):
     assert_clean(read(SAVINGS[saving]))
@@ -128,6 +129,17 @@ def test_other_scripts(read, word):
     text = CLEAN.replace("Bern", word)
     assert read(text)["site"].iloc[-1] == word
     assert read(text.encode("gb18030"), encoding="gb18030")["site"].iloc[-1] == word
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_assumed_code_page_is_announced_where_it_matters(read):
+    data = "age;site\n70;Москва\n".encode("cp1251")
+    with pytest.warns(DataWarning, match="'Ìîñêâà'.*Windows-1252.*give its encoding"):
+        read(data)
+    assert read(data, encoding="cp1251")["site"].item() == "Москва"
+    assert read(data, columns=["age"])["age"].item() == 70
+    with pytest.raises(DataError, match=r"no column 'пол'.*give its encoding"):
+        read("age;пол\n70;1\n".encode("cp1251"), columns=["пол"])
 
 
 def test_rows_are_numbered_as_in_a_spreadsheet(read):
@@ -184,6 +196,7 @@ def test_three_digits_after_a_mark(read, content, decimal, value):
         (CLEAN.replace("22.84", "22,84"), "row 2 has 8"),
         (CLEAN.replace(",3\n", ',"3\n012,70,F,20,Bern,true,1\n'), "row 5 opens a quot"),
         (CLEAN + "Total,282,,,,,11\n", "row 6 starts with 'Total'"),
+        (CLEAN + "Mean,70,,,,,3\nSD,15,,,,,2\n", "row 6 starts with 'Mean'"),
         ("a,b\n", "no rows below the header"),
         ("", "empty"),
     ],
