@@ -212,7 +212,7 @@ def _record(candidate: Candidate) -> dict[str, Any]:
         "role": candidate.role,
         "baseline": candidate.baseline and candidate.baseline.name,
         "same_model": candidate.same,
-        "columns": candidate.columns,
+        "columns": candidate.columns if candidate.reads_table else candidate.scans,
         "scans": candidate.scans,
         "settings": _settings(candidate.estimator),
     }

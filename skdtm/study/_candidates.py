@@ -53,6 +53,16 @@ class Candidate:
         """Its scan columns but for a brain mask, which patients may well share."""
         return [c for c in self.scans if c != getattr(self.final, "mask", None)]
 
+    @property
+    def reads_table(self) -> bool:
+        """False if a first step picks out nothing but the scans and patient IDs."""
+        first = next((p[0] for p in _pipelines(self.estimator)), None)
+        if not (isinstance(first, ColumnTransformer) and first.remainder == "drop"):
+            return True
+        others = {*self.scans, getattr(self.final, "group", None)}
+        picks = [chosen for _, step, chosen in first.transformers if step != "drop"]
+        return any(callable(c) or not others.issuperset(np.ravel(c)) for c in picks)
+
 
 def named_models(models: Any) -> dict[str, Any]:
     """Check the user's models, and return unfitted copies by name."""
@@ -160,12 +170,8 @@ def _twin(model: Candidate, features: list[str], null: Candidate) -> Candidate |
         return None
     if not features:
         return null
-    # A model that picks out only its scans is best held against the plain table.
-    first = next((p[0] for p in _pipelines(estimator)), None)
-    if isinstance(first, ColumnTransformer) and first.remainder == "drop":
-        picks = [chosen for _, step, chosen in first.transformers if step != "drop"]
-        if not any(callable(chosen) or len(chosen) for chosen in picks):
-            return None
+    if not model.reads_table:
+        return None
     columns = [column for column in model.columns if column not in model.scans]
     return Candidate(
         f"{model.name} without scans", estimator, columns, [], "twin", null

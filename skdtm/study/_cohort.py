@@ -73,6 +73,21 @@ def read_rows(X: Any, y: Any, groups: Any, test: Sequence[Any] | None) -> Cohort
     )
 
 
+def id_columns(cohort: Cohort, known: Sequence[str]) -> list[str]:
+    """Find further columns of X that hold the same values as the groups."""
+    if "group" not in cohort.who:
+        return []
+    inside = ~cohort.who["outside"].to_numpy()
+    groups = cohort.who["group"][inside].tolist()
+    # The first row rules out nearly all columns of a wide table.
+    alike = [n for n, cell in cohort.X.iloc[0].dropna().items() if cell == groups[0]]
+    return [
+        str(name)
+        for name in alike
+        if name not in known and cohort.X[name][inside].dropna().tolist() == groups
+    ]
+
+
 def _append(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
     both = pd.concat([first, second])
     for name, dtype in first.dtypes.items():
@@ -90,7 +105,8 @@ def _read(X: Any, y: Any, groups: Any, outside: bool) -> Cohort:
     _check_rows(frame, y if isinstance(y, pd.Series | pd.DataFrame) else outcome.values)
     index = frame.index.to_flat_index()
     who = pd.DataFrame({"id": index, "row": np.arange(len(frame)), "outside": outside})
-    who["named"] = index.name is not None or index.dtype.kind not in "iu"
+    # Row numbers, as from `read_table`, identify nobody.
+    who["named"] = index.name not in (None, "row") or index.dtype.kind not in "iu"
     if isinstance(groups, str):
         require_columns(frame, [groups])
         groups = frame[groups]
@@ -160,7 +176,7 @@ def check_scans(X: pd.DataFrame, models: Sequence[Candidate]) -> None:
         final = model.final
         if model.images and isinstance(final, ScanMixin):
             mask = X[final.mask] if final.mask in model.scans else None
-            loader = ScanLoader(final.image_shape, final.normalize)
+            loader = ScanLoader(final.image_shape, final.normalize, final._auto_voxels)
             loader.fit(X[model.images], mask, allow_missing=final._allow_missing_scans)
 
 

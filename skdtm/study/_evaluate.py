@@ -78,8 +78,9 @@ def evaluate(
     cv : int, splitter or iterable of (train, test), default=10
         A number gives shuffled folds that are stratified and keep patients whole.
     groups : array-like or str, optional
-        The patient behind each row, or the column that holds it. By default a
-        model's `group` column, or else X's index if it repeats IDs.
+        The patient behind each row, or the column that holds it. Either way, that
+        column is no feature. By default a model's `group` column, or else X's index
+        if it repeats IDs.
     n_jobs : int, optional
         Number of folds to fit at once, through joblib.
     out : str or Path, optional
@@ -135,6 +136,7 @@ def evaluate(
     own = [getattr(layers(model)[-1], "group", None) for model in named.values()]
     ids = [name for name in [groups, *own] if isinstance(name, str)]
     given = _cohort.read_rows(X, y, ids[0] if groups is None and ids else groups, test)
+    ids += _cohort.id_columns(given, ids)
     scans = [name for name in given.X.columns if is_scan_column(given.X[name])]
     chosen = [
         _candidates.user_candidate(name, model, given.X, scans, ids)

@@ -1,23 +1,18 @@
 """Fit one model on one fold. This is all that a worker runs."""
 
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
 from sklearn.dummy import DummyClassifier
-from sklearn.pipeline import Pipeline
-from sklearn.utils.validation import has_fit_parameter
 
-from skdtm._wrappers import layers, unwrap
-from skdtm.exceptions import DataError, TrainingError
+from skdtm._wrappers import unwrap
+from skdtm.exceptions import TrainingError
+from skdtm.study._inner import PATIENT, fit_by_patient
 from skdtm.study._maps import MapRequest, explain_fold
 from skdtm.study._outcomes import Classes, Outcome
-from skdtm.study._splits import stratified_folds
-
-_PATIENT = "skdtm_patient"
 
 
 @dataclass(frozen=True)
@@ -50,40 +45,13 @@ class Job:
             return DummyClassifier().fit(X, y)
         if self.groups is None:
             return model.fit(X, y)
-        return self._fit_by_patient(model, self.groups)
-
-    def _fit_by_patient(self, model: Any, groups: np.ndarray) -> Any:
-        """Fit so that the model's own splits, too, keep each patient on one side."""
-        X, params, prefix = self.X_train, {}, ""
-        stack = layers(model)
-        final = stack[-1]
-        transformed = any(isinstance(layer, Pipeline) for layer in stack)
-        if not transformed and getattr(final, "group", "") is None:
-            # A column reaches the estimator through searches; a parameter does not.
-            final.group, X = _PATIENT, X.assign(**{_PATIENT: groups})
-        inner = model
-        while isinstance(inner, Pipeline) and not _resamples(inner):
-            name, inner = inner.steps[-1]
-            prefix += f"{name}__"
-        cv = getattr(inner, "cv", ())
-        if cv is None or isinstance(cv, Integral):
-            strata = self.outcome.strata(self.y_train)
-            inner.cv = stratified_folds(strata, groups, int(cv or 5), 1, self.seed)
-        elif hasattr(cv, "split"):
-            inner.cv = list(cv.split(X, self.y_train, groups))
-            if any(np.isin(groups[a], groups[b]).any() for a, b in inner.cv):
-                raise DataError(
-                    f"The {type(cv).__name__} inside {type(inner).__name__} puts a "
-                    "patient on both sides of a split. Give that cv as a number."
-                )
-        elif has_fit_parameter(inner, "groups"):
-            params[f"{prefix}groups"] = groups
-        return model.fit(X, self.y_train, **params)
+        strata = self.outcome.strata(y)
+        return fit_by_patient(model, X, y, self.groups, strata, self.seed)
 
     def _results(self, model: Any) -> dict[str, Any]:
         X = self.X_test
-        if _PATIENT in getattr(model, "feature_names_in_", ()):
-            X = X.assign(**{_PATIENT: -1})
+        if PATIENT in getattr(model, "feature_names_in_", ()):
+            X = X.assign(**{PATIENT: -1})
         table = pd.DataFrame(self.outcome.predict(model, X, self.y_test, self.X_train))
         if table.isna().any(axis=None):
             raise TrainingError("The model predicted NaN for a held-out patient.")
@@ -108,11 +76,6 @@ def _network_scores(estimator: Any, inputs: Any, n_rows: int) -> np.ndarray:
     if not estimator._has_network():
         return np.zeros(n_rows)
     return estimator.network_score(inputs)
-
-
-def _resamples(pipeline: Pipeline) -> bool:
-    steps = [step for _, step in pipeline.steps[:-1]]
-    return any(hasattr(step, "fit_resample") for step in steps)
 
 
 def _history(estimator: Any) -> pd.DataFrame:

@@ -38,6 +38,8 @@ class Classes:
     @property
     def event(self) -> str:
         """The event that `risk` predicts, in words."""
+        if self.labels == [0, 1] and not {"<", ">"}.isdisjoint(self.name):
+            return self.name  # itself a condition, such as "mrs > 2"
         if self.cut is None:
             return f"{self.name} = {self.labels[-1]}"
         return f"{self.name} > {self.labels[self.cut]}"

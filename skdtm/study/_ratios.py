@@ -18,6 +18,8 @@ from skdtm.study._candidates import Candidate
 from skdtm.study._fit import has_ratios
 from skdtm.study._outcomes import Classes
 
+COEF_INTERVAL = ["coef_low", "coef_high"]
+
 _MIN_FOLD = 10
 _MAX_TERMS = 30
 
@@ -51,9 +53,21 @@ def adjusted_ratios(
         folds = np.zeros(len(folds))
     summary = candidate.final.adjusted_summary(table, y, scores, folds, groups)
     ratios = pd.DataFrame(summary).reset_index()
+    if bounds := summary.attrs.get("coef_interval"):
+        ratios[COEF_INTERVAL] = [bounds[term] for term in summary.index]
     ratios.insert(0, "model", candidate.name)
     ratios.insert(1, "imaging", bool(candidate.scans))
     return ratios.assign(kind=summary.attrs["ratio"], meaning=summary.attrs["meaning"])
+
+
+def with_coefficients(ratios: pd.DataFrame) -> pd.DataFrame:
+    """For display, let the coefficient stand in where a model has no ratio."""
+    coef = ratios.reindex(columns=["coef", *COEF_INTERVAL]).assign(kind="coefficient")
+    columns, shown = ["ratio", "ci_low", "ci_high", "kind"], ratios.copy()
+    shown[columns] = ratios[columns].mask(
+        ratios["ratio"].isna(), coef.set_axis(columns, axis=1), axis=0
+    )
+    return shown
 
 
 def brant_test(table: pd.DataFrame, outcome: Classes, y: np.ndarray) -> pd.DataFrame:

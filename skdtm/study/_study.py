@@ -53,7 +53,8 @@ class Study:
     odds_ratios : DataFrame
         Each transformation model's ``summary``, by ``model`` and ``term``. Where
         ``imaging`` is true it is adjusted for the held-out image score. ``kind``
-        names the ratio, which is a hazard ratio in a default survival model.
+        names the ratio, which is a hazard ratio in a default survival model. The
+        normal distribution has none, and gives ``coef_low`` and ``coef_high``.
     proportional_odds : DataFrame
         For an ordinal outcome, each term's odds ratio at each cut, and Brant's test.
     subgroups : DataFrame

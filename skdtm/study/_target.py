@@ -128,6 +128,7 @@ def _classes(
     if cut is None:
         codes = Classes(name, labels, None).codes(y[inside])
         return Classes(name, labels, even_cut(codes, len(labels))), y
+    cut = str(cut) if isinstance(labels[0], str) else cut
     if cut not in labels[:-1]:
         raise DataError(
             f"cut={cut!r} must be the last class below the event, one of "

@@ -1,10 +1,11 @@
 import shutil
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
-from imblearn.over_sampling import RandomOverSampler
+from imblearn.over_sampling import SMOTE, RandomOverSampler
 from imblearn.pipeline import make_pipeline as make_sampling_pipeline
 from sklearn import metrics as sk
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
@@ -21,7 +22,7 @@ from sklearn.model_selection import (
     cross_val_predict,
 )
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.svm import LinearSVC
 from sksurv.linear_model import CoxPHSurvivalAnalysis
 
@@ -30,8 +31,8 @@ from skdtm import DTMClassifier, SurvivalCNNRegressor, survival_target
 from skdtm import metrics as ours
 from skdtm.datasets import make_multimodal_cohort
 from skdtm.exceptions import DataError, DataWarning
-from skdtm.io import scan_column
-from skdtm.study._report._words import attrition
+from skdtm.io import read_table, scan_column
+from skdtm.study._report._words import answers, attrition
 
 evaluate = partial(skdtm.evaluate, cv=3, n_resamples=30, explainer=None)
 FEATURES = ["age", "sex"]
@@ -104,6 +105,15 @@ def test_baselines_reach_through_pipelines_and_searches(stroke, dtm):
     }
     assert not study.models["image only"]["same_model"]
     assert "LogisticRegression" in study.models["table only"]["settings"]
+
+    # A model that never saw the table cannot say what the scans add to it.
+    assert study.models["image only"]["columns"] == ["dwi"]
+    question, found = answers(study)
+    assert "add anything" in question
+    assert [answer.model for answer in found] == ["search", "measured"]
+    alone = {n: m for n, m in study.models.items() if n not in ("search", "measured")}
+    question, found = answers(replace(study, models=alone))
+    assert "scans alone" in question and found[0].model == "image only"
 
 
 def test_scans_in_an_array_are_held_against_the_null(quick):
@@ -204,6 +214,82 @@ def test_groups_reach_a_model_behind_a_search_or_sampler(table):
     once = DTMClassifier().fit(table[FEATURES], table["poor"]).summary()
     errors = study.odds_ratios.set_index(["model", "term"])["se"]
     np.testing.assert_allclose(errors["search"], once["se"], rtol=0.1)
+
+
+class InnerSpy(Spy):
+    """Insists on being told the patient behind each row, as its own split would."""
+
+    def __init__(self, group=None):
+        self.group = group
+
+    def fit(self, X, y, groups=None):
+        told = pd.Series(np.asarray(X[self.group] if self.group else groups))
+        patient = np.asarray(X)[:, 0]
+        assert told.nunique() == len(set(patient)) < len(X)
+        assert (told.groupby(patient).nunique() == 1).all()
+        self.classes_ = np.unique(y)
+        return self
+
+    def predict_proba(self, X):
+        return np.full((len(X), 2), 0.5)
+
+
+def searched(model):
+    return GridSearchCV(model, {}, cv=2, error_score="raise")
+
+
+@pytest.fixture
+def visits(table):
+    twice = table.assign(age=np.arange(240.0)).iloc[np.arange(480) % 240]
+    return twice[["age"]], twice["poor"]
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        make_pipeline(StandardScaler(), InnerSpy()),
+        searched(InnerSpy()),
+        searched(make_pipeline(StandardScaler(), InnerSpy())),
+        make_sampling_pipeline(RandomOverSampler(), InnerSpy()),
+        searched(make_sampling_pipeline(RandomOverSampler(), InnerSpy())),
+    ],
+)
+def test_the_innermost_split_is_told_the_patients(visits, model):
+    assert len(rows(evaluate({"m": model}, *visits), "m")) == 480
+
+
+@pytest.mark.parametrize(
+    ("model", "hidden"),
+    [
+        (make_sampling_pipeline(SMOTE(), InnerSpy()), "InnerSpy"),
+        (make_pipeline(StandardScaler(), searched(InnerSpy())), "InnerSpy"),
+        (make_sampling_pipeline(RandomOverSampler(), searched(Spy())), "GridSearchCV"),
+    ],
+)
+def test_a_split_that_cannot_be_told_the_patients_is_refused(visits, model, hidden):
+    with pytest.raises(DataError, match=f"steps around {hidden} hide"):
+        evaluate(model, *visits)
+
+
+@pytest.mark.parametrize("text", [False, True])
+def test_a_column_passed_as_groups_is_no_feature(table, text):
+    patient = pd.Series(np.arange(240) // 8, table.index)
+    X = table[["age"]].assign(who=patient.map("p{}".format) if text else patient)
+    study = evaluate({"m": DTMClassifier()}, X, table["poor"], groups=X["who"])
+    assert study.models["m"]["columns"] == ["age"]
+    assert "who" not in set(study.cohort["column"])
+    by_index = X.set_index("who", drop=False)
+    study = evaluate({"m": DTMClassifier()}, by_index, table["poor"].to_numpy())
+    assert study.models["m"]["columns"] == ["age"]
+
+
+def test_row_numbers_of_two_files_are_not_patients(table, tmp_path):
+    table[:160].to_csv(tmp_path / "a.csv")
+    table[160:].to_csv(tmp_path / "b.csv")
+    a, b = read_table(tmp_path / "a.csv"), read_table(tmp_path / "b.csv")
+    test = b[FEATURES], b["poor"]
+    study = evaluate(DTMClassifier(), a[FEATURES], a["poor"], test=test)
+    assert len(rows(study.outside, "null")) == 80
 
 
 @pytest.mark.filterwarnings("ignore:The groups parameter is ignored")

@@ -153,6 +153,16 @@ def test_the_answer_follows_the_interval(table):
     assert found[0].gain.min() > 0 > found[2].gain.max()
 
 
+def test_a_model_without_a_ratio_shows_intervals_of_its_coefficients(table, tmp_path):
+    X, y = table[["age", "sex"]], table["grade"]
+    model = DTMClassifier(distribution="normal")
+    study = evaluate(model, X, y)
+    low, high = model.fit(X, y).summary().attrs["coef_interval"]["age"]
+    page = study.to_html(tmp_path / "report.html").read_text(encoding="utf-8")
+    assert f"{low:.3f} to {high:.3f}" in page
+    assert f"({low:#.3g} to {high:#.3g})" in everything_in(page)  # the forest plot
+
+
 def test_users_text_stays_text(table, tmp_path):
     labels = np.array(["=1+1", "../x", MARKUP])
     X = table[["age"]].assign(**{"@cmd": labels[np.arange(240) % 3]})

@@ -14,6 +14,7 @@ from sklearn.metrics import ConfusionMatrixDisplay, confusion_matrix, roc_curve
 from skdtm import plot
 from skdtm.plot._axes import literal
 from skdtm.study._outcomes import Classes, Survival
+from skdtm.study._ratios import COEF_INTERVAL
 from skdtm.study._report._blocks import PALETTE, Picture, colours, picture
 from skdtm.study._report._tables import MAX_TERMS
 from skdtm.study._scoring import by_model
@@ -208,7 +209,10 @@ def forest(study: Study) -> list[Picture]:
     kind, summaries = data["kind"].iloc[0], {}
     for name, table in by_model(data[data["kind"] == kind]).items():
         summaries[name] = table.set_index("term")
-        summaries[name].attrs["ratio"] = kind
+        bounds = table.reindex(columns=COEF_INTERVAL).to_numpy().tolist()
+        summaries[name].attrs.update(
+            ratio=kind, coef_interval=dict(zip(table["term"], bounds, strict=True))
+        )
     caption = (
         "A model with imaging is adjusted for each patient's held-out image score."
     )

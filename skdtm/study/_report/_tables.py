@@ -9,6 +9,7 @@ import pandas as pd
 from skdtm.study._cohort import KEPT
 from skdtm.study._describe import MAX_DESCRIBED, MIN_GROUP
 from skdtm.study._outcomes import Classes
+from skdtm.study._ratios import with_coefficients
 from skdtm.study._report._blocks import Cell, Table, number, p_value, records, span
 from skdtm.study._report._words import NOTABLE_SMD, is_general, metric_label
 from skdtm.study._study import Study
@@ -128,16 +129,15 @@ def ratios(study: Study) -> list[Table]:
         return []
 
     def cell(row: Any) -> Cell:
-        if np.isnan(row.ratio):
-            return Cell(number(row.coef), f"SE {number(row.se)}")
         return Cell(number(row.ratio), span(row) or "undetermined")
 
-    models = data.drop_duplicates("model")
+    shown = with_coefficients(data)
+    models = shown.drop_duplicates("model")
     header = [
         Cell(row.model, f"{row.kind}, {'with' if row.imaging else 'without'} imaging")
         for row in records(models)
     ]
-    rows = _crosstab(data, ["term"], "model", lambda row: Cell(row.term), cell)
+    rows = _crosstab(shown, ["term"], "model", lambda row: Cell(row.term), cell)
     caption = " ".join(models["meaning"].unique())
     caption += (
         " A level in brackets is compared with the level not listed. Ratios describe "

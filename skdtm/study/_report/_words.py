@@ -94,19 +94,25 @@ class Answer:
 
 def answers(study: Study) -> tuple[str, list[Answer]]:
     """Ask the study's question, and answer it for each model that it concerns."""
-    own = [name for name, model in study.models.items() if model["role"] == "model"]
-    imaging = [name for name in own if study.models[name]["scans"]]
-    tests = pd.concat([_leading_test(study, name) for name in imaging or own])
-    tests = tests.reset_index(drop=True)
+    question, names = _question(study.models)
+    tests = pd.concat([_leading_test(study, name) for name in names], ignore_index=True)
     tests["p_adjusted"] = holm(tests["p"])
-    found = [_answer(study, test, len(tests)) for test in tests.itertuples()]
+    return question, [_answer(study, test, len(tests)) for test in tests.itertuples()]
+
+
+def _question(models: dict[str, dict[str, Any]]) -> tuple[str, list[str]]:
+    own = [name for name, model in models.items() if model["role"] == "model"]
+    imaging = [name for name in own if models[name]["scans"]]
     if not imaging:
-        return "Does the model beat its baseline?", found
-    if all(
-        study.models[study.models[n]["baseline"]]["role"] == "null" for n in imaging
-    ):
-        return "Do the scans predict the outcome?", found
-    return "Does imaging add anything to the table?", found
+        return "Does the model beat its baseline?", own
+    if all(models[models[name]["baseline"]]["role"] == "null" for name in imaging):
+        return "Do the scans predict the outcome?", imaging
+    # Only a model that reads both can show what the scans add.
+    if both := [
+        n for n in imaging if set(models[n]["columns"]) > set(models[n]["scans"])
+    ]:
+        return "Does imaging add anything to the table?", both
+    return "Do the scans alone predict better than the table?", imaging
 
 
 def _leading_test(study: Study, name: str) -> pd.DataFrame:
