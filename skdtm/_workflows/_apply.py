@@ -11,13 +11,14 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from sklearn.base import is_classifier
+from sklearn.pipeline import Pipeline
 from tqdm.auto import tqdm
 
 import skdtm.explain
 from skdtm._workflows._inputs import MASK, Files
 from skdtm._workflows._output import check_outputs
 from skdtm._wrappers import layers, unwrap
-from skdtm.exceptions import DataError, listing
+from skdtm.exceptions import DataError, ScanError, listing
 from skdtm.io._atomic import atomic_write
 from skdtm.io._csv import write_csv
 from skdtm.persistence import load
@@ -37,7 +38,7 @@ def run_predict(
 ) -> Iterator[str]:
     """Write a row for each row of the table, blank where a needed scan is absent."""
     check_outputs([out], [model_file, files.table])
-    model = load(model_file)
+    model = _trained(load(model_file))
     X, usable = _read_for(model, files)
     table = pd.DataFrame(_predictions(model, X[usable], times), np.flatnonzero(usable))
     table = table.astype({"predicted": object}).reindex(range(len(X)))
@@ -48,6 +49,8 @@ def run_predict(
         "" if usable.all() else f" ({(~usable).sum()} are blank, for want of a scan)"
     )
     yield f"Wrote {len(table)} rows to {out}{blank}."
+    if _scan_columns(model) and not files.images:
+        yield "No --image was given, so every row was predicted without a scan."
 
 
 def run_explain(
@@ -59,7 +62,7 @@ def run_explain(
     patients: Sequence[str] = (),
 ) -> Iterator[str]:
     """Write each patient's map as NIfTI and PNG, and tables of all the numbers."""
-    model = load(model_file)
+    model = _trained(load(model_file))
     # Occlusion would show nothing of a fusion model's genes.
     occlude = files.images and not hasattr(layers(model)[-1], "genes")
     method = method or ("occlusion" if occlude else "shap")
@@ -72,7 +75,7 @@ def run_explain(
             raise DataError(f"There is no row, or no scan, for {listing(absent)}.")
         usable = usable & X.index.isin(patients)
     stems, rows = _file_stems(X.index), np.flatnonzero(usable)
-    scanned = X[list(files.images)].notna().all(axis=1).to_numpy()
+    scanned = X[_scan_columns(model)].notna().all(axis=1).to_numpy()
     explainer = getattr(skdtm.explain, _EXPLAINERS[method])(model, target=target)
 
     details, features = [], []
@@ -100,6 +103,21 @@ def run_explain(
     yield f"Wrote explanations of {len(rows)} rows to {out}; {summary.name} lists them."
 
 
+def _trained(model: Any) -> Any:
+    """Strip the wrapper of active learning, which matters only in training."""
+    if isinstance(model, Pipeline):
+        model.steps[-1] = model.steps[-1][0], _trained(model[-1])
+    return model.estimator_ if hasattr(model, "n_appended_") else model
+
+
+def _scan_columns(model: Any, masks: bool = False) -> list[str]:
+    """Name a model's scans, or its mask, without any prefix from a Pipeline."""
+    final, names = layers(model)[-1], model.feature_names_in_.tolist()
+    mask = getattr(final, "mask_column_", None)
+    columns = [mask] if masks else getattr(final, "image_columns_", ())
+    return [c if c in names else c.rpartition("__")[2] for c in columns if c]
+
+
 def _read_for(model: Any, files: Files) -> tuple[pd.DataFrame, np.ndarray]:
     """Read the columns that a model was fitted on, and mark the rows it can take."""
     final = layers(model)[-1]
@@ -107,12 +125,12 @@ def _read_for(model: Any, files: Files) -> tuple[pd.DataFrame, np.ndarray]:
         raise DataError("This model was fitted without column names. Use it in Python.")
     names = model.feature_names_in_.tolist()
 
-    def own_name(column: str) -> str:  # a Pipeline's steps may have added a prefix
-        return column if column in names else column.rpartition("__")[2]
-
-    images = [own_name(column) for column in getattr(final, "image_columns_", ())]
-    masks = [own_name(c) for c in [getattr(final, "mask_column_", None)] if c]
-    if set(images) != set(files.images) or bool(masks) != bool(files.mask):
+    images, masks = _scan_columns(model), _scan_columns(model, masks=True)
+    optional = getattr(final, "_allow_missing_scans", False)
+    unscanned = optional and not (files.images or files.mask)
+    if not unscanned and (
+        set(images) != set(files.images) or bool(masks) != bool(files.mask)
+    ):
         needed = [f"--image {name}=PATTERN" for name in images]
         needed += ["--mask PATTERN"] * len(masks)
         raise DataError(
@@ -121,11 +139,16 @@ def _read_for(model: Any, files: Files) -> tuple[pd.DataFrame, np.ndarray]:
 
     ignored = {*images, *masks, *(final._fit_only_columns() if final is model else ())}
     columns = [name for name in names if name not in ignored]
-    cohort = files.read(columns, mask_name=masks[0] if masks else MASK)
+    try:
+        cohort = files.read(columns, mask_name=masks[0] if masks else MASK)
+    except ScanError as error:
+        # A pattern that finds nothing may be mistyped, so it is never passed over.
+        hint = " If nobody has a scan, leave out --image." * optional
+        raise ScanError(f"{error}{hint}") from None
     if files.id in columns:
         cohort[files.id] = cohort.index
-    X = cohort[[*images, *masks, *columns]]
-    required = [] if getattr(final, "_allow_missing_scans", False) else images + masks
+    X = cohort.reindex(columns=[*images, *masks, *columns])
+    required = [] if optional else images + masks
     return X, X[required].notna().all(axis=1).to_numpy()
 
 

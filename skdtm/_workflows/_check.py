@@ -107,7 +107,7 @@ class _Check:
         X = self.cohort.X
         model = next(model for model in self.models if hasattr(model, "image"))
         mask = X[self.data.mask] if self.data.mask else None
-        loader = ScanLoader(model.image_shape, model.normalize)
+        loader = ScanLoader(model.image_shape, model.normalize, model._auto_voxels)
         grid = loader.fit(X[self.data.images], mask, allow_missing=True).grid_
         yield f"\nScans, brought to {_size(grid.shape)} of {_size(grid.voxel_size)} mm"
         for name in self.data.images:

@@ -42,8 +42,7 @@ class Files:
         if self.id is None:
             if self.images or masks or self.repeated:
                 raise DataError("Scans and --repeated need an --id column.")
-            table = read_table(self.table, columns=columns, text=text, **self.options)
-            return table.rename_axis(None)  # a named index would count as IDs
+            return read_table(self.table, columns=columns, text=text, **self.options)
         return read_cohort(
             self.table,
             self.id,

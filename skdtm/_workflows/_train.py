@@ -17,6 +17,7 @@ from skdtm.preprocessing._encoder import TableEncoder
 from skdtm.study import Study, evaluate
 from skdtm.study._candidates import user_candidate
 from skdtm.study._cohort import KEPT, Cohort, read_rows, statuses
+from skdtm.study._ratios import with_coefficients
 from skdtm.study._target import read_outcome
 
 REPORT = "report.html"
@@ -32,6 +33,8 @@ def run_evaluate(
     **settings: Any,
 ) -> Iterator[str]:
     """Write a study and its report to `out`; `settings` go to `evaluate`."""
+    if settings.get("n_scans") and not files.images:
+        raise DataError("--show-scans needs an --image to show.")
     written = [out / name for name in (REPORT, "metrics.csv", "predictions.csv")]
     check_outputs(written, filter(None, [files.table, test]))
     data = _read_usable(files, roles)
@@ -92,7 +95,7 @@ def describe_study(study: Study) -> Iterator[str]:
     yield str(study)
     if study.outside is not None:
         yield f"\nOutside cohort\n{study.outside}"
-    ratios = study.odds_ratios.dropna(subset="ratio")
+    ratios = with_coefficients(study.odds_ratios)
     for kind, rows in ratios.groupby("kind", sort=False):
         table = rows.assign(text=intervals(rows)).pivot(
             index="term", columns="model", values="text"

@@ -14,6 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import skdtm
+from skdtm.active import ActiveLearningClassifier
 from skdtm.datasets import make_multimodal_cohort
 from skdtm.explain import Occlusion
 
@@ -155,6 +156,22 @@ def test_predict_with_a_pipeline_saved_from_python(stroke, run):
     )
 
 
+def test_predict_with_an_actively_trained_model(stroke, run):
+    X = stroke[["age", "nihss"]]
+    model = ActiveLearningClassifier(skdtm.CausalCNNClassifier(max_epochs=1))
+    skdtm.save(model.fit(X, stroke["poor_outcome"]), "m.skdtm")
+    run(f"predict m.skdtm {TABLE} --out p.csv")
+    assert_allclose(pd.read_csv("p.csv")[["p_0", "p_1"]], model.predict_proba(X))
+
+
+def test_cuts_are_taken_and_worded_as_typed(stroke, run, fail):
+    line = f"evaluate {TABLE} --features age --cv 2 --out study"
+    for target in ("mrs --classes 0,1,2,3,4,5,6 --cut 2", "'mrs>2'"):
+        run(f"{line} --target {target}")
+        assert "risk of mrs &gt; 2." in Path("study/report.html").read_text("utf-8")
+    assert "needs an --image" in fail(f"{line} --target mrs --show-scans 3")
+
+
 def test_explain_writes_maps_and_ids_stay_text(stroke, run):
     run(f"fit {TABLE} {CLINICAL} {IMAGE} {QUICK} --set cross_fit=0 --out m.skdtm")
     ids = ["../x", "=1+1", "a", "A", "007"]
@@ -223,7 +240,7 @@ def test_a_table_without_ids(stroke, run):
     assert pd.read_csv("p.csv")["id"].tolist() == list(range(2, 50))
 
 
-def test_fusion_of_scans_genes_and_a_table(tmp_path, monkeypatch, run):
+def test_fusion_of_scans_genes_and_a_table(tmp_path, monkeypatch, run, fail):
     monkeypatch.chdir(tmp_path)
     cohort = make_multimodal_cohort(
         40, shape=(8, 8, 8), folder=tmp_path, missing_rate=0.2, random_state=0
@@ -242,6 +259,16 @@ def test_fusion_of_scans_genes_and_a_table(tmp_path, monkeypatch, run):
     assert_allclose(pd.read_csv("p.csv")[["p_0", "p_1"]], expected, atol=1e-5)
 
     scanned = cohort.frame["scan"].notna()
+    nowhere = (
+        f"predict m.skdtm {TABLE} --image 'scan={{participant_id}}.nii' --out p.csv"
+    )
+    assert "leave out --image" in fail(nowhere)
+    assert "without a scan" in run(f"predict m.skdtm {TABLE} --out p.csv")
+    found = pd.read_csv("p.csv")[["p_0", "p_1"]]
+    assert_allclose(found[~scanned.to_numpy()], expected[~scanned], atol=1e-5)
+    run(f"explain m.skdtm {TABLE} --patients {scanned.idxmin()} --out unscanned")
+    assert not list(Path("unscanned").glob("*.nii.gz"))
+
     explain = (
         f"explain m.skdtm {files} --patients {scanned.idxmax()},{scanned.idxmin()}"
     )
