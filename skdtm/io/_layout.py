@@ -107,14 +107,25 @@ def _find_header(rows: Sequence[list[str]], expected: Collection[str]) -> int:
     filled = Counter(j for row in rows for j, cell in enumerate(row) if cell)
     most = max(filled.values())
 
+    # Sparse columns are left out, or a note in the margin would make a header.
+    cells = {
+        tuple(row): [(j, c) for j, c in enumerate(row) if c and 2 * filled[j] > most]
+        for row in rows
+    }
+    words = Counter(
+        (j, cell)
+        for j, cell in chain.from_iterable(cells.values())
+        if not _NUMERIC.fullmatch(cell) and not is_missing(cell)
+    )
+
     def merit(row: list[str]) -> tuple[bool, int]:
-        # Sparse columns are left out, or a note in the margin would make a header.
-        cells = [cell for j, cell in enumerate(row) if cell and 2 * filled[j] > most]
-        words = {c for c in cells if not _NUMERIC.fullmatch(c) and not is_missing(c)}
+        own = cells[tuple(row)]
+        # A word that recurs in its column is a category, not a name.
+        names = sum(words.get(cell) == 1 for cell in own)
         # R and pandas leave the name of their row labels blank.
-        unnamed = 2 * (not row[0] and len(cells) > 1)
+        unnamed = 2 * (not row[0] and len(own) > 1)
         named = not wanted.isdisjoint(map(str.casefold, row))
-        return named, len(cells) + len(words) + unnamed
+        return named, len(own) + names + unnamed
 
     return max(range(len(rows)), key=lambda i: merit(rows[i]))
 

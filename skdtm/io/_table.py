@@ -85,6 +85,10 @@ def read_table(
     if separator is not None and len(separator) != 1:
         raise DataError(f"The separator must be one character, not {separator!r}.")
     missing = missing or {}
+    # A lone "99" would be taken letter by letter, as the code 9.
+    for given in (text, columns or (), *missing.values()):
+        if not pd.api.types.is_list_like(given):
+            raise DataError(f"Give names and missing codes as a list: [{given!r}].")
     named = [*text, *(columns or ()), *missing]
     rows = Rows(Path(path).expanduser(), sheet, separator, decimal, encoding, named)
     try:

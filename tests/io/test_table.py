@@ -142,6 +142,20 @@ def test_an_assumed_code_page_is_announced_where_it_matters(read):
         read("age;пол\n70;1\n".encode("cp1251"), columns=["пол"])
 
 
+@pytest.mark.parametrize("header", ["id,,sex", "id,2019,2020"])
+def test_a_patient_of_words_is_not_taken_for_the_header(read, header):
+    table = read(f"{header}\np1,yes,M\np2,no,F\np3,yes,F\np4,no,M\n")
+    assert table["id"].tolist() == ["p1", "p2", "p3", "p4"]
+
+
+@pytest.mark.parametrize(
+    "options", [{"missing": {"a": "99"}}, {"missing": {"a": 99}}, {"columns": "ab"}]
+)
+def test_a_lone_name_or_code_is_not_taken_letter_by_letter(read, options):
+    with pytest.raises(DataError, match="as a list"):
+        read("a,b\n99,1\n9,2\n", **options)
+
+
 def test_rows_are_numbered_as_in_a_spreadsheet(read):
     assert read('Title\n\na,b\n1,"x\ny"\n\n2,z\n').index.tolist() == [4, 6]
 
