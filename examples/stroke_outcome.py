@@ -45,7 +45,7 @@ else:
     X = cohort[["lesion", "age", "sex", "priorstroke", "bmi", "nihss"]]
     mrs = cohort["gs_rankin_6isdeath"].astype(int)
     # Voxels of 8 mm are enough for a mask, and make a fit take seconds.
-    model = DTMClassifier(image="lesion", image_shape=(20, 24, 17), n_members=5)
+    model = DTMClassifier(image="lesion", image_shape=(20, 24, 17), n_members=3)
 
 outcomes = {"binary": (mrs > 2).astype(int), "ordinal": mrs}
 for name in [args.outcome] if args.outcome else outcomes:

@@ -67,7 +67,10 @@ class TrainingCohort:
         strata = self._strata
         # Equal inputs with different outcomes are a coincidence, not copies.
         outcomes = pd.Series(strata).groupby(self._patterns).transform("nunique")
-        copies = np.where(outcomes == 1, self._patterns, np.nan)
+        # An oversampler's copies of one such row still belong together.
+        cells = self._patterns * (strata.max() + 1) + strata
+        alone = pd.Series(self.originals).groupby(cells).transform("sum") == 1
+        copies = np.where((outcomes == 1) | alone, cells, np.nan)
         units = link_rows(len(strata), [*self.identities, copies])
         return Split(units, strata, self.random.random_sample(len(strata)))
 
