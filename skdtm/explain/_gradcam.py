@@ -27,7 +27,8 @@ class GradCAM(BaseExplainer):
     Each channel of a layer is weighted by the mean gradient of the target's
     probability, taken through the whole model with the patient's covariates in
     place. The weighted sum is interpolated between the true centres of its cells.
-    The map is no finer than they are; ``details["cell"]`` gives their width.
+    The map is no finer than they are; ``details["cell"]`` gives their width. It can
+    miss the evidence altogether, so check it with `faithfulness` or `Occlusion`.
 
     Parameters
     ----------
@@ -36,7 +37,7 @@ class GradCAM(BaseExplainer):
     layer : str, default=None
         A module of the backbone, named as by ``named_modules``: ``"blocks.1"`` is
         the second block of the built-in one. That middle block is its default,
-        since its last convolution, ``"blocks.3.conv"``, can miss a lesion entirely.
+        since its last convolution, ``"blocks.3.conv"``, misses lesions more often.
         For another backbone, the last layer with 8×8 cells in the axial plane.
     signed : bool, default=False
         Keep negative values, which speak against the target. The method as

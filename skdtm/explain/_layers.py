@@ -57,7 +57,7 @@ def find_layer(backbone: nn.Module, image: Tensor, layer: str | None) -> Layer:
         )
     if layer is None and type(backbone) is ConvBackbone:
         # Under a global average nothing ties a deep cell to its place: on phantoms
-        # the last block's maps often miss the lesion, and the middle one's find it.
+        # the last block's maps miss the lesion more often than the middle one's.
         layer = f"blocks.{(len(backbone.blocks) - 1) // 2}"
     if layer is None:
         return max(layers[::-1], key=lambda found: min(*found.shape[:2], _MIN_CELLS))
