@@ -271,7 +271,17 @@ class DTMClassifier(NetworkClassifier, TransformationModel):
             *self._build_backbone(),
             image_term=self.image_term,
             nonlinear=self._nonlinear_terms(),
+            standardise=not self._reads_only_masks(),
         )
+
+    def _reads_only_masks(self) -> bool:
+        """Tell whether the features start from zero, and so grow with the lesion.
+
+        Standardising those would raise faint, noisy features to the strength of size.
+        """
+        if not self.image_columns_ or isinstance(self.backbone, nn.Module):
+            return False
+        return not any(scaling.is_intensity for scaling in self.loader_.scalings_)
 
     def _log_proba(self, latent: Tensor) -> Tensor:
         lower = nn.functional.pad(latent, (1, 0), value=-math.inf)

@@ -48,6 +48,8 @@ class TransformationNetwork(Network):
         Whether the image moves each coefficient separately, or all together.
     nonlinear : sequence of int, default=()
         Columns of the table that also shift through a small perceptron.
+    standardise : bool, default=True
+        Whether to standardise the backbone's features over patients.
     """
 
     # The linear terms must make way in the few epochs that the image term needs.
@@ -62,6 +64,7 @@ class TransformationNetwork(Network):
         n_features: int = 0,
         image_term: str = "shift",
         nonlinear: Sequence[int] = (),
+        standardise: bool = True,
     ) -> None:
         super().__init__(backbone)
         self.distribution = distribution
@@ -73,7 +76,8 @@ class TransformationNetwork(Network):
         self.positive = nn.Softplus()
         if backbone is not None:
             n_outputs = n_coefficients if image_term == "intercept" else 1
-            self.standardise = Standardise(n_features)
+            if standardise:
+                self.standardise = Standardise(n_features)
             self.image_head = dense_head(n_features, n_outputs, width=128, dropout=0.3)
         if self.nonlinear:
             self.table_head = dense_head(len(nonlinear), 1, width=32, dropout=0.1)
@@ -93,7 +97,9 @@ class TransformationNetwork(Network):
         if self.nonlinear:
             shift = shift + self.table_head(table[:, self.nonlinear])
         if features is not None:
-            image = self.image_head(self.standardise(features))
+            if hasattr(self, "standardise"):
+                features = self.standardise(features)
+            image = self.image_head(features)
             # The first output always shifts; any others stretch the gaps around it.
             shift = shift + image[:, :1]
             if image.shape[1] > 1:
