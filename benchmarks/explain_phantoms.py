@@ -1,7 +1,7 @@
 """Do the maps find a planted lesion, and do they reflect the model?
 
 Non-cubic phantoms with one off-centre lesion are stored in five orientations. A
-default DTM is trained on some, and the rest are explained if they are correctly
+DTM is trained on some, and the rest are explained if they are correctly
 predicted to have a poor outcome. Peaks are read from the exported NIfTI maps and
 compared with the stored masks.
 """
@@ -18,6 +18,7 @@ from scipy import ndimage
 
 from skdtm import DTMClassifier, explain
 from skdtm.datasets import make_stroke_cohort
+from skdtm.nn import Augment
 
 ORIENTATIONS = ["RAS", "LPS", "LAS", "PIL", "RSP"]
 SHAPES = [(20, 24, 16), (37, 45, 26), (64, 74, 21)]
@@ -57,7 +58,9 @@ def study(shape, n_train, folder, seed, **options):
     ).frame
     store_in_turn(frame)
     X, y = frame[["dwi", "age", "sex", "nihss"]], frame["poor_outcome"]
-    model = DTMClassifier("dwi", cross_fit=0, verbose=0, random_state=seed, **options)
+    model = DTMClassifier(
+        "dwi", augment=Augment(), cross_fit=0, verbose=0, random_state=seed, **options
+    )
     model.fit(X[:n_train], y[:n_train])
     X, y = X[n_train:], y[n_train:]
     X = X[(y == 1) & (model.predict(X) == 1)]

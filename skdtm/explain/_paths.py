@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 Shares = dict[str, np.ndarray]
 
-_FIRST_STEPS, _MAX_HALVINGS = 8, 9
+_FIRST_STEPS, _MAX_HALVINGS = 8, 12
 
 
 def deep_shares(

@@ -154,7 +154,11 @@ def _share_out(
         if details["residual"] < TOLERANCE:
             return shares, details
     batch_size = max(1, _batch_size(inputs) // len(view.networks))
-    for part in (1 / 30, 1 / 500):  # of the tolerance, that each step may use
+    for part in (
+        1 / 30,
+        1 / 500,
+        1 / 10_000,
+    ):  # of the tolerance, that each step may use
         integrate = partial(
             integrated_shares, tolerance=part * TOLERANCE * scale, batch_size=batch_size
         )
@@ -164,7 +168,7 @@ def _share_out(
     if not details["residual"] < TOLERANCE:
         warnings.warn(
             f"The attributions of patient {view.index[row]} miss the prediction by "
-            f"{details['residual']:.2%}: the network has a step with no gradient.",
+            f"{details['residual']:.2%}: the network may have a step with no gradient.",
             RuntimeWarning,
             stacklevel=2,
         )
