@@ -14,8 +14,9 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from skdtm._validation import HasMethods, Interval, StrOptions
+from skdtm._wrappers import unwrap
 from skdtm.active._query import ALPHA, mixed_uncertainty_sampling, random_sampling
-from skdtm.active._update import last_step, preprocess, update
+from skdtm.active._update import last_step, update
 
 
 class ActiveLearningClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
@@ -185,8 +186,8 @@ class ActiveLearningClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
         ModelView
             The view of `estimator_`, or of its last step.
         """
-        model = self._fitted()
-        return last_step(model).view(preprocess(model, X), target)
+        model, X = unwrap(self._fitted(), X)
+        return model.view(X, target)
 
     @property
     def classes_(self) -> np.ndarray:

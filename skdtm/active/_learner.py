@@ -12,8 +12,10 @@ from sklearn.base import is_classifier
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
+from skdtm._wrappers import unwrap
+from skdtm.active._adapt import adapt
 from skdtm.active._query import count_rows, mixed_uncertainty_sampling
-from skdtm.active._update import last_step, preprocess, repeat_rows, update
+from skdtm.active._update import last_step, repeat_rows, update
 from skdtm.exceptions import DataError
 from skdtm.io._scan_cells import is_scan_column
 from skdtm.preprocessing._checks import check_labels, require_columns, require_target
@@ -31,8 +33,9 @@ class ActiveLearner(modAL.models.ActiveLearner):
     Parameters
     ----------
     estimator : estimator or Pipeline
-        The model, which is fitted in place. One that is fitted already is fine-tuned
-        by `teach`, unless `X_training` is given.
+        The model, which is fitted in place. Without `X_training`, a network of skdtm
+        that is fitted already is adapted: `teach` moves it only by the taught rows'
+        share of all its rows.
     query_strategy : callable, default=mixed_uncertainty_sampling
         Takes the learner, the pool and the keywords of ``query``; returns positions.
     X_training : DataFrame or array-like, optional
@@ -81,6 +84,7 @@ class ActiveLearner(modAL.models.ActiveLearner):
         self.bootstrap_init = bootstrap_init
         self.random_state = random_state
         self._random = np.random.default_rng(random_state)
+        self._original: Any = None  # a model that came fitted, before any lesson
         if X_training is not None:
             self.fit(X_training, y_training, bootstrap_init, **fit_kwargs)
 
@@ -170,7 +174,7 @@ class ActiveLearner(modAL.models.ActiveLearner):
         fitted = self._is_fitted()
         known = X if self.X_training is None else self.X_training
         rows, known = (
-            preprocess(self.estimator, x) if fitted else x for x in (X, known)
+            unwrap(self.estimator, x)[1] if fitted else x for x in (X, known)
         )
         if not isinstance(rows, pd.DataFrame):
             return rows
@@ -186,7 +190,9 @@ class ActiveLearner(modAL.models.ActiveLearner):
 
     def _add_training_data(self, X: Any, y: Any) -> None:
         X, y = labelled_rows(self.estimator, X, y)
-        if self.X_training is not None:
+        if self.X_training is None:
+            self._original = deepcopy(self.estimator) if self._is_fitted() else None
+        else:
             X = _append(self.X_training, X)
             if (y.dtype.kind in "OU") != (self.y_training.dtype.kind in "OU"):
                 y = y.astype(object)  # or NumPy would turn numbers into text
@@ -215,14 +221,18 @@ class ActiveLearner(modAL.models.ActiveLearner):
         X, y, model = self.X_training, self.y_training, self.estimator
         classifies = is_classifier(model)
         afresh = afresh or not self._is_fitted()
-        afresh = afresh or (classifies and not np.isin(y, model.classes_).all())
+        adapts = self._original is not None and not afresh
+        if classifies and not afresh and not adapts:
+            afresh = not np.isin(y, model.classes_).all()
         if afresh and classifies and len(np.unique(y)) < 2 and not self._is_fitted():
             return
-        rows = np.arange(0 if afresh else first, len(y))
+        rows = np.arange(0 if afresh or adapts else first, len(y))
         if bootstrap:
             rows = self._random.choice(rows, len(rows))
         repeats = np.bincount(rows, minlength=len(y))
-        if not afresh:
+        if adapts:
+            adapt(model, self._original, X, y, repeats, **params)
+        elif not afresh:
             update(model, X, y, repeats, **params)
         elif bootstrap and hasattr(last_step(model), "fine_tune"):
             # Copies made here would shift the rows that later fine-tuning relies on.
@@ -230,6 +240,8 @@ class ActiveLearner(modAL.models.ActiveLearner):
         else:
             X, y, params = repeat_rows(model, X, y, repeats, params)
             model.fit(X, y, **params)
+        if afresh:
+            self._original = None
 
 
 def labelled_rows(estimator: Any, X: Any, y: Any) -> tuple[Any, np.ndarray]:

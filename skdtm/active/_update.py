@@ -13,16 +13,6 @@ def last_step(estimator: Any) -> Any:
     return last_step(estimator[-1]) if isinstance(estimator, Pipeline) else estimator
 
 
-def preprocess(estimator: Any, X: Any) -> Any:
-    """Return X as the last step sees it in prediction, where samplers do nothing."""
-    if not isinstance(estimator, Pipeline):
-        return X
-    for _, step in estimator.steps[:-1]:
-        if hasattr(step, "transform"):
-            X = step.transform(X)
-    return preprocess(estimator[-1], X)
-
-
 def update(estimator: Any, X: Any, y: Any, repeats: np.ndarray, **params: Any) -> None:
     """Go on training in place, on the earlier rows followed by any new ones.
 

@@ -14,6 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from skdtm import CausalCNNClassifier, DTMClassifier, XGBFeatureRanker, save
 from skdtm.active import (
     ActiveLearner,
+    ActiveLearningClassifier,
     active_learning_curve,
     mixed_uncertainty_sampling,
 )
@@ -100,6 +101,55 @@ def test_starts_from_nothing_and_takes_in_new_classes(cohort):
         assert len(learner.query(X, n_instances=5)[1]) == 5
         learner.teach(X[y == subtype][:10], [subtype] * 10)
     assert learner.estimator.classes_.tolist() == ["CE", "LAA", "SAO"]
+
+
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_a_model_fitted_elsewhere_is_not_swept_away_by_a_few_rows(cohort, wrapped):
+    X, y = cohort
+    model = network()
+    if wrapped:
+        steps = XGBFeatureRanker(n_estimators=10), RandomOverSampler(random_state=0)
+        model = make_pipeline(*steps, ActiveLearningClassifier(model))
+    before = model.fit(X[:400], y[:400]).predict_proba(X[500:])
+    learner, rows = ActiveLearner(model), X[400:][y[400:] == "SAO"]
+    for batch in (rows[:1], rows[1:8]):
+        learner.teach(batch, y[batch.index])
+    change = (model.predict_proba(X[500:]) - before).mean(axis=0)
+    assert 0 < change[model.classes_ == "SAO"] < 0.03
+
+
+def test_a_model_fitted_elsewhere_adapts_to_another_site(cohort):
+    X, y = cohort
+    there = y.replace({"CE": "LAA", "LAA": "CE"})
+    learner = ActiveLearner(network().fit(X[:200], y[:200]))
+    losses = [log_loss(there[500:], learner.predict_proba(X[500:]))]
+    for rows in (slice(200, 300), slice(300, 500)):
+        learner.teach(X[rows], there[rows])
+        losses.append(log_loss(there[500:], learner.predict_proba(X[500:])))
+    assert (np.diff(losses) < -0.03).all()
+
+
+def test_a_model_of_scans_fitted_elsewhere_keeps_its_summary():
+    frame = make_stroke_cohort(50, shape=(8, 8, 8), random_state=0).frame
+    X, y = frame[["dwi", "age"]], frame["poor_outcome"]
+    model = DTMClassifier("dwi", backbone=(4,), max_epochs=2, random_state=0)
+    summary, before = model.fit(X[:40], y[:40]).summary(), model.predict_proba(X)
+    ActiveLearner(model).teach(X[40:], np.repeat(y.max(), 10))
+    pd.testing.assert_frame_equal(model.summary(), summary)
+    assert 0 < (model.predict_proba(X) - before)[:, 1].mean() < 0.05
+
+
+def test_a_lesson_that_would_wipe_out_a_fitted_model_is_refused(cohort):
+    X, y = cohort[0][["age"]].fillna(70), cohort[1] == "CE"
+    for model in (LogisticRegression(), DTMClassifier()):
+        learner = ActiveLearner(model.fit(X, y))
+        with pytest.raises(DataError, match="forget its patients"):
+            learner.teach(X[:30], y[:30])
+        learner.teach(X[:30], y[:30], refit=True).teach(X[30:40], y[30:40])
+        assert len(learner.X_training) == 40
+    learner = ActiveLearner(network(max_epochs=1).fit(*cohort))
+    with pytest.raises(DataError, match="cannot add new"):
+        learner.teach(cohort[0][:2], ["CE", "new"])
 
 
 def test_a_failed_lesson_changes_nothing(cohort):
