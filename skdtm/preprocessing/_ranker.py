@@ -149,13 +149,20 @@ class XGBFeatureRanker(TransformerMixin, BaseEstimator):
         passed |= [is_scan_column(column) for _, column in frame.items()]
 
         importances = np.full(len(passed), np.nan)
+        self.threshold_ = self._threshold(int((~passed).sum()))
         if not passed.all():
             gains = self._gains(frame.loc[:, ~passed], label, objective)
-            # Trees that never split have no preference.
-            gains = gains if gains.any() else np.ones_like(gains)
+            if not gains.any():
+                warnings.warn(
+                    f"The trees found no split in these {len(frame)} rows, so the "
+                    "columns keep their order and no threshold is applied. Ranking "
+                    "needs more patients, or columns that vary.",
+                    DataWarning,
+                    stacklevel=2,
+                )
+                gains, self.threshold_ = np.ones_like(gains), -np.inf
             importances[~passed] = gains / gains.sum()
         self.feature_importances_ = importances
-        self.threshold_ = self._threshold(int((~passed).sum()))
         self.order_ = np.r_[self._ranked(), np.flatnonzero(passed)]
         return self
 
@@ -237,7 +244,12 @@ class XGBFeatureRanker(TransformerMixin, BaseEstimator):
         import xgboost
 
         encoder = TableEncoder("codes", impute=None, scale=False)
-        values = encoder.fit_transform(table)
+        try:
+            values = encoder.fit_transform(table)
+        except DataError as error:
+            raise DataError(
+                f"{error} To pass a column through the ranker, name it in `keep=`."
+            ) from None
         # The sign tells deaths from censored rows, and high values from low ones.
         strata = label if label.dtype.kind == "i" else label > 0
         used = ~set_aside(strata, self.validation_fraction)

@@ -66,11 +66,20 @@ def test_threshold_and_max_features(table):
         assert list(XGBFeatureRanker(0.99).fit_transform(X, y)) == [STRONG]
 
 
+def test_too_few_rows_to_split_drop_nothing(table):
+    X = table[0][:6]
+    with pytest.warns(DataWarning, match="no split in these 6 rows") as caught:
+        ranker = XGBFeatureRanker(threshold=0.5).fit(X, [0, 1] * 3)
+    assert len(caught) == 1
+    assert list(ranker.transform(X)) == list(X)
+
+
 def test_default_suits_a_wide_table():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(250, 1500))
     y = np.digitize(X[:, :4].sum(axis=1) + rng.normal(size=250), [-2, -0.6, 0.6, 2])
     ranker = XGBFeatureRanker().fit(X, y)
+    # The paper's fixed threshold would keep a few columns in a hundred at most.
     assert (ranker.feature_importances_ > 0.005).sum() < 50
     assert {0, 1, 2, 3} <= set(ranker.order_)
     assert 100 < len(ranker.order_) < 750
@@ -102,6 +111,8 @@ def test_bad_input_is_named(table):
         XGBFeatureRanker().fit(X, np.zeros(len(X)))
     with pytest.raises(DataError, match="no column 'id'"):
         XGBFeatureRanker(keep="id").fit(X, y)
+    with pytest.raises(DataError, match=r"'id'.*`keep=`"):
+        XGBFeatureRanker().fit(X.assign(id=[f"patient{i}" for i in X.index]), y)
 
 
 def test_plot_draws_the_ranking(table):
