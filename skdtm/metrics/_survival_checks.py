@@ -38,7 +38,10 @@ def check_horizons(
     times: ArrayLike, follow_up: NDArray[np.float64] | None = None
 ) -> NDArray[np.float64]:
     """Return `times` as a vector; with `follow_up`, they must end before it does."""
-    horizons = np.atleast_1d(np.asarray(times, dtype=np.float64))
+    horizons = np.atleast_1d(times)
+    if horizons.dtype.kind == "m":  # days, as in survival_target
+        horizons = horizons / np.timedelta64(1, "D")
+    horizons = horizons.astype(np.float64)
     if horizons.ndim != 1 or not len(horizons) or not (horizons >= 0).all():
         raise DataError(f"times must be numbers, zero or more, but is {times!r}.")
     if follow_up is not None and horizons.max() >= follow_up.max():

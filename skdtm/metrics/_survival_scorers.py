@@ -92,9 +92,12 @@ def neg_integrated_brier_scorer(estimator: Any, X: Any, y: ArrayLike) -> float:
 def evaluation_times(y: ArrayLike, n_times: int = 50) -> NDArray[np.float64]:
     """Space horizons evenly from the 10th to the 90th percentile of follow-up."""
     time, _ = check_survival(y, require_event=False)
-    # Where a study ends on a fixed day, the 90th percentile may be that very day.
-    end = min(np.quantile(time, 0.9), time[time < time.max()].max(initial=0))
-    return np.linspace(min(np.quantile(time, 0.1), end), end, n_times)
+    start, end = np.quantile(time, [0.1, 0.9])
+    earlier = time[time < time.max()]
+    # Where a study ends on a fixed day, either percentile may be that very day.
+    if end > earlier.max(initial=0):
+        start, end = np.quantile(earlier, [0.1, 1]) if len(earlier) else (0, 0)
+    return np.linspace(start, end, n_times)
 
 
 def _risk(estimator: Any, X: Any) -> NDArray[np.float64]:

@@ -165,6 +165,25 @@ def test_searches_and_scorers_take_a_censored_target(table):
     assert -0.2 < neg_integrated_brier_scorer(search, X, y) < 0
 
 
+def test_brier_scorer_takes_a_study_that_most_patients_outlive(table):
+    X, y = table
+    last_day = np.quantile(y["time"], 0.08)
+    ended = y["time"] >= last_day
+    y = survival_target(np.minimum(y["time"], last_day), y["event"] & ~ended)
+    model = SurvivalCNNRegressor().fit(X, y)
+    assert -0.08 < neg_integrated_brier_scorer(model, X, y) < -0.005
+
+
+def test_horizons_given_as_time_differences_are_days(table):
+    X, y = table
+    y = survival_target(pd.to_timedelta(y["time"], "D"), y["event"])
+    model = SurvivalCNNRegressor().fit(X, y)
+    np.testing.assert_array_equal(
+        model.predict_survival_function(X, pd.to_timedelta([90, 365], "D")),
+        model.predict_survival_function(X, [90, 365]),
+    )
+
+
 def test_a_warm_start_with_another_order_starts_afresh(table):
     model = SurvivalCNNRegressor(warm_start=True).fit(*table).set_params(order=1)
     assert not hasattr(pickle.loads(pickle.dumps(model)), "coef_")
