@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import joblib
 import numpy as np
@@ -25,7 +25,7 @@ from skdtm.io._scan_stack import Channel, ScanStack
 
 __all__ = ["ScanLoader"]
 
-Mask = pd.Series | Callable[..., Any] | None
+Mask: TypeAlias = pd.Series | Callable[..., Any] | None
 
 AUTO_VOXELS = 128 * 128 * 28
 _MAX_THREADS = 8
