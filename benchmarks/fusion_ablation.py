@@ -84,7 +84,7 @@ def scores_with_random_gates(model, test, seed):
 
 
 def explanation_scores(model, test, n=40):
-    X, masks = test.frame[:n], list(scan_column(test.truth.masks[:n]))
+    X, masks = test.frame[:n], scan_column(test.truth.masks[:n])
     unified = UnifiedExplainer(model).explain(X)
     located = localization(unified, masks).mean()
     top_genes = GeneExplainer(model).explain(X).features.mean().nlargest(5).index

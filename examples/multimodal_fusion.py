@@ -19,7 +19,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--small", action="store_true", help="run in a few seconds")
 parser.add_argument("--out", type=Path, default=Path("multimodal_fusion"))
 args = parser.parse_args()
-n, side, epochs = (150, 8, 2) if args.small else (1000, 16, 30)
+n, side, epochs = (400, 8, 3) if args.small else (1000, 16, 30)
 
 # In the past, most patients with the outcome were referred to site B, which leaves
 # its mark on scans, a lab value and some genes. Today the referrals are reversed.

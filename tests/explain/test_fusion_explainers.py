@@ -62,9 +62,7 @@ def test_attention_alone_finds_a_bright_patch():
     model = train(scans, y, shortcuts=False, max_epochs=12, learning_rate=0.01)
     explanation = AttentionRelevance(model, target=True).explain(scans[:40:2])
     assert (explanation.details["attention_share"] == 1).all()
-    assert (
-        localization(explanation, list(scan_column(masks[:40:2])))["hit"].mean() > 0.8
-    )
+    assert localization(explanation, scan_column(masks[:40:2]))["hit"].mean() > 0.8
 
 
 def test_clinical_values_match_shapleys_formula(model, new):
