@@ -1,5 +1,6 @@
 """The manual's code and the examples run, and public docstrings match the code."""
 
+import dataclasses
 import importlib
 import inspect
 import re
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import pytest
+from numpydoc.docscrape import NumpyDocString
 from numpydoc.validate import validate
 
 ROOT = Path(__file__).parents[2]
@@ -58,11 +60,17 @@ def test_example_runs(script, monkeypatch, capsys):
 @pytest.mark.parametrize("package", PACKAGES)
 def test_docstrings_list_the_real_parameters(package):
     module = importlib.import_module(f"skdtm.{package}")
-    faults = [
-        f"{name}: {message}"
-        for name in module.__all__
-        if inspect.isclass(item := getattr(module, name)) or inspect.isfunction(item)
-        for code, message in validate(f"{module.__name__}.{name}")["errors"]
-        if code in {"GL08", "PR01", "PR02", "PR03"}
-    ]
+    faults = []
+    for name in module.__all__:
+        item = getattr(module, name)
+        if dataclasses.is_dataclass(item):
+            # Users receive these rather than build them, so fields are attributes.
+            doc = NumpyDocString(inspect.getdoc(item))
+            listed = ", ".join(x.name for x in doc["Parameters"] + doc["Attributes"])
+            fields = {x.name for x in dataclasses.fields(item) if x.name[0] != "_"}
+            faults += [f"{name}: {x}" for x in fields - set(listed.split(", "))]
+        elif inspect.isclass(item) or inspect.isfunction(item):
+            errors = validate(f"{module.__name__}.{name}")["errors"]
+            codes = {"GL08", "PR01", "PR02", "PR03"}
+            faults += [f"{name}: {text}" for code, text in errors if code in codes]
     assert not faults
