@@ -139,13 +139,11 @@ def _split_header(
 ) -> tuple[list[str], list[Row]]:
     """Find the header, if there is one, and drop it with any title above."""
     for i, (_, cells) in enumerate(head):
-        others = [row for j, (_, row) in enumerate(head) if j != i and len(row) > 1]
         if columns is not None:
             found = set(columns) <= set(cells)
         else:
             words = [c for c in cells if _END.search(c) or _PATHWAY.search(c)]
-            # Genes that are themselves called gene1 and gene2 are among their like.
-            named = len(words) > 1 and not any(_END.search(r[0]) for r in others[-2:])
+            named = len(words) > 1 and not _among_its_like(cells, head)
             found = named or any(map(_WEIGHT.fullmatch, cells[2:]))
         if found:
             return cells, head[i + 1 :]
@@ -153,6 +151,16 @@ def _split_header(
         raise DataError(f"no row has the headers {listing(map(repr, columns))}.")
     start = next((i for i, (_, cells) in enumerate(head) if len(cells) > 1), len(head))
     return [], head[start:]
+
+
+def _among_its_like(cells: list[str], head: list[Row]) -> bool:
+    """Tell genes that are themselves called gene1 and gene2 from a header."""
+
+    def words(row: list[str]) -> list[str]:
+        return [found[0].lower() for found in map(_END.search, row) if found]
+
+    own = words(cells)
+    return len(own) > 1 and any(row != cells and words(row) == own for _, row in head)
 
 
 def _choose_columns(

@@ -56,6 +56,19 @@ def test_genes_called_gene_are_no_header(tmp_path):
     assert len(read(tmp_path, "a.csv", "gene1,gene2\ngene3,gene4\n")) == 2
 
 
+@pytest.mark.parametrize(
+    ("content", "edge"),
+    [
+        ("gs_name,gene_symbol\nADIPOGENESIS,ABCA1\n", ["ABCA1", "ADIPOGENESIS", 1]),
+        ("pathway,gene\nMYC targets,CDK4\n", ["CDK4", "MYC targets", 1]),
+        ("pathway,gene\npathway1,gene1\n", ["gene1", "pathway1", 1]),
+        ("source,target\ngene_a,gene_b\n", ["gene_a", "gene_b", 1]),
+    ],
+)
+def test_names_that_hold_a_headers_word_do_not_hide_it(tmp_path, content, edge):
+    assert read(tmp_path, "a.csv", content) == [edge]
+
+
 def test_unclear_header_needs_columns(tmp_path):
     text = "node1,node2,node1_id,node2_id,p\nTP53,MDM2,1,2,0.75\nEGFR,GRB2,3,4,0.5\n"
     with pytest.raises(DataError, match="`columns`"):
