@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -115,7 +116,10 @@ class UnifiedExplainer(BaseExplainer):
         ]
 
     def _feature_names(self, view: ModelView) -> list[Any]:
-        return [feature for _, feature in self._labels(view)]
+        labels = self._labels(view)
+        # A clinical column such as IDH1 may share its name with a gene.
+        counts = Counter(feature for _, feature in labels)
+        return [f if counts[f] == 1 else f"{f} ({modality})" for modality, f in labels]
 
     def _attribute(self, view: ModelView) -> Iterator[Attribution]:
         parts = self._parts(view)

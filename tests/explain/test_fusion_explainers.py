@@ -144,3 +144,10 @@ def test_unified_explainer_takes_a_cnn(new):
     with pytest.raises(DataError, match="GradCAM"):
         AttentionRelevance(model).explain(X[:1])
     assert UnifiedExplainer(model).explain(X[:6]).maps.any()
+
+
+def test_a_column_and_a_gene_of_one_name_stay_apart(new):
+    X = new.frame[["age", "G01_rna", "G02_rna"]].rename(columns={"age": "G01"})
+    model = train(X, new.frame["outcome"], genes=["G01_rna", "G02_rna"])
+    names = list(UnifiedExplainer(model).transform(X[:1]))
+    assert names == ["G01 (clinical)", "G01 (genes)", "G02"]
