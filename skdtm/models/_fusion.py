@@ -102,7 +102,7 @@ class MultimodalFusionClassifier(FusionBase):
         Share of the patients held out from the network, to stop and recalibrate it.
     warm_start : bool, default=False
         Continue from the fitted networks, keeping classes and preprocessing. The
-        shortcuts are fitted again unless there are fewer rows than before.
+        shortcuts are fitted again unless there are fewer rows than they have seen.
     callbacks : list, optional
         skorch callbacks, copied for each network.
     group : str, optional

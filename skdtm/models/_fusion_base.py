@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -162,14 +162,17 @@ class FusionBase(SoftmaxClassifier, ScanMixin):
             width=self.width,
             fusion=self.fusion,
             dropout=self.dropout,
-            weights={
-                "alignment": self.alignment_weight,
-                "causal": self.causal_weight,
-                "acyclicity": self.acyclicity_weight,
-            },
+            weights=self._loss_weights(),
         )
         network.set_shortcuts(getattr(self, "shortcuts_", {}))
         return network
+
+    def _loss_weights(self) -> dict[str, float]:
+        return {
+            "alignment": self.alignment_weight,
+            "causal": self.causal_weight,
+            "acyclicity": self.acyclicity_weight,
+        }
 
     def _map(self, network: Any, work: Callable[..., Tensor], rows: Rows) -> Tensor:
         """Apply ``work(network, batch)`` to the rows, a batch at a time."""
@@ -198,8 +201,14 @@ class FusionBase(SoftmaxClassifier, ScanMixin):
             torch.tensor(cohort.split.folds(N_FOLDS)),
             torch.zeros(len(rows), len(self.classes_), dtype=torch.float64),
         )
+        # Groups may be the sites themselves, and a site's effect cannot be checked on
+        # a fold that holds the whole of it.
+        by_row = replace(cohort.split, units=np.arange(len(rows))).folds(N_FOLDS)
         with one_thread():
-            effects = confounder_effects(cohort.frame[self._confounders()], outcome)
+            effects = confounder_effects(
+                cohort.frame[self._confounders()],
+                replace(outcome, folds=torch.tensor(by_row)),
+            )
             outcome = replace(outcome, offset=F.pad(effects.sum(1), (1, 0)).double())
             held_out = self._fit_shortcuts(rows, outcome)
 
@@ -208,6 +217,9 @@ class FusionBase(SoftmaxClassifier, ScanMixin):
         targets["offset"] = outcome.offset + class_weight.log()
         targets["confounders"] = effects.flatten(1)
         cohort.rows = replace(rows, inputs={**rows.inputs, **held_out}, targets=targets)
+        for net in getattr(self, "nets_", []):
+            net.module_.weights = self._loss_weights()
+            net.module_.dropout = self.dropout
         super()._fit_cohort(cohort)
 
         networks, rows = self._place(self.nets_, cohort.rows)
@@ -230,8 +242,11 @@ class FusionBase(SoftmaxClassifier, ScanMixin):
     def _fit_shortcuts(self, rows: Rows, outcome: Outcome) -> dict[str, Tensor]:
         """Fit the shortcuts, and return the inputs that replace them in training."""
         # A warm start on fewer rows brings new patients, and must not forget the old.
-        if not self.shortcuts or len(rows) < len(getattr(self, "validation_mask_", ())):
+        n_last = len(getattr(self, "validation_mask_", ()))
+        n_earlier = max(n_last, getattr(self, "n_shortcut_rows_", 0))
+        if not self.shortcuts or len(rows) < n_earlier:
             return {}
+        self.n_shortcut_rows_ = len(rows)
         with seeded(0):
             network = self._build_network().eval()
         rows, terms = rows.to(_CPU, torch.float32), []
@@ -290,6 +305,12 @@ class FusionBase(SoftmaxClassifier, ScanMixin):
             share = moved / total if moved < total else 1.0
             self.logit_scale_ = 1 + share * (self.logit_scale_ - 1)
             self.logit_bias_ = share * self.logit_bias_
+
+    def set_params(self, **params: Any) -> Self:
+        # Graphs come in forms that `_structure` cannot compare.
+        if params.get("gene_graph", self.gene_graph) is not self.gene_graph:
+            self._forget()
+        return super().set_params(**params)
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()

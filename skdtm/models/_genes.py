@@ -16,7 +16,7 @@ from skdtm.nn import GeneEncoder, NormalizedAdjacency
 from skdtm.preprocessing._checks import require_columns
 from skdtm.preprocessing._encoder import TableEncoder
 
-MAX_KINDS = 16
+MAX_KINDS, _FEW_KINDS = 16, 4
 
 
 class GeneInputs:
@@ -123,8 +123,12 @@ def _split_names(columns: list[str], known: set[str]) -> list[tuple[str, str]]:
         gene, _, kind = column.rpartition("_")
         is_kind = gene and kind[:1].isalpha() and column not in known
         pairs.append((gene, kind) if is_kind else (column, ""))
-    if len({kind for _, kind in pairs}) > MAX_KINDS:
-        return [(column, "") for column in columns]  # such as rna_EGFR, rna_TP53, ...
+    n_genes, n_kinds = (len(set(names)) for names in zip(*pairs, strict=True))
+    # In rna_EGFR, rna_TP53 and so on, what follows the underscore is no kind.
+    if n_kinds > min(max(n_genes, _FEW_KINDS), MAX_KINDS) or (
+        n_kinds > 1 and all(gene.islower() and kind.isupper() for gene, kind in pairs)
+    ):
+        return [(column, "") for column in columns]
     return pairs
 
 

@@ -76,6 +76,16 @@ def test_sites_that_go_by_number_are_categories():
     assert abs(proba[site == 2].mean() - proba[site != 2].mean()) < 0.1
 
 
+def test_sites_can_be_both_the_confounder_and_the_groups():
+    rng = np.random.default_rng(0)
+    site = rng.integers(6, size=600)
+    odd = site % 2 == 1
+    y = rng.random(600) < np.where(odd, 0.85, 0.15)
+    X = pd.DataFrame({"site": [f"s{i}" for i in site], "proxy": rng.normal(odd, 0.3)})
+    proba = quick(confounders="site", group="site").fit(X, y).predict_proba(X)[:, 1]
+    assert abs(proba[odd].mean() - proba[~odd].mean()) < 0.1
+
+
 def test_encoders_learn_what_no_linear_model_can():
     X = np.random.default_rng(0).normal(size=(900, 3))
     y = X[:, 0] * X[:, 1] > 0
@@ -212,6 +222,9 @@ def test_every_form_of_graph_gives_one_model(small, tmp_path):
     [
         (["TP53_rna", "EGFR", "TP53_mut"], ["TP53", "EGFR"]),
         (["gene_1", "gene_2"], ["gene_1", "gene_2"]),
+        (["rna_EGFR", "rna_TP53"], ["rna_EGFR", "rna_TP53"]),
+        ([f"RNA_G{i}" for i in range(5)], [f"RNA_G{i}" for i in range(5)]),
+        (["TP53_RNA", "TP53_CNV", "TP53_MUT"], ["TP53"]),
         ({"a": ("TP53", "rna"), "b": ("TP53", "cnv"), "c": "EGFR"}, ["TP53", "EGFR"]),
     ],
 )
@@ -268,9 +281,24 @@ def test_fine_tuning_on_a_few_patients_keeps_the_shortcuts():
     model.fine_tune(X[CLINICAL], y)
     second = model.shortcuts_["clinical"]["coef"]
     assert not np.allclose(first, second)
-    model.fine_tune(X[CLINICAL][y == 1][:6], y[y == 1][:6])
-    np.testing.assert_array_equal(model.shortcuts_["clinical"]["coef"], second)
+    for n in (6, 12):
+        model.fine_tune(X[CLINICAL][y == 1][:n], y[y == 1][:n])
+        np.testing.assert_array_equal(model.shortcuts_["clinical"]["coef"], second)
     assert auc(model, X[CLINICAL], y) > 0.6
+
+
+def test_fine_tuning_follows_new_loss_weights(small):
+    _, X, y = small
+    model = quick().fit(X[CLINICAL], y).set_params(causal_weight=0)
+    assert "causal_loss" not in model.fine_tune(X[CLINICAL], y).nets_[0].history[-1]
+
+
+def test_a_new_graph_discards_the_fit_and_survives_pickling(fitted):
+    model = deepcopy(fitted)
+    assert hasattr(model.set_params(gene_graph=model.gene_graph), "nets_")
+    model.set_params(gene_graph=[("G01", "G02")])
+    assert not hasattr(model, "nets_")
+    assert pickle.loads(pickle.dumps(model)).gene_graph == [("G01", "G02")]
 
 
 def test_graph_that_joins_nothing_is_reported(small):
