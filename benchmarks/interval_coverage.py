@@ -15,6 +15,10 @@ from skdtm import DTMClassifier, evaluate
 from skdtm.datasets import make_stroke_cohort
 
 
+def log_width(summary):
+    return np.log(summary["ci_high"] / summary["ci_low"])
+
+
 def intervals(seed, n_patients, correlation):
     cohort = make_stroke_cohort(
         n_patients, shape=(12, 12, 8), age_correlation=correlation, random_state=seed
@@ -31,13 +35,13 @@ def intervals(seed, n_patients, correlation):
         "Study": study.odds_ratios.query("imaging").set_index("term"),
     }
     truth = cohort.truth.odds_ratios
-    width = summaries["given the true size"]["se"]
+    best = summaries["given the true size"]
     results = {
         method: pd.DataFrame(
             {
                 "coverage": (rows["ci_low"] <= truth) & (truth <= rows["ci_high"]),
-                "relative width": rows["se"] / width,
-                "bias in se": (rows["coef"] - np.log(truth)) / width,
+                "relative width": log_width(rows) / log_width(best),
+                "bias in se": (rows["coef"] - np.log(truth)) / best["se"],
             }
         )
         for method, rows in summaries.items()
