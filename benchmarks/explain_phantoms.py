@@ -18,7 +18,6 @@ from scipy import ndimage
 
 from skdtm import DTMClassifier, explain
 from skdtm.datasets import make_stroke_cohort
-from skdtm.nn import Augment
 
 ORIENTATIONS = ["RAS", "LPS", "LAS", "PIL", "RSP"]
 SHAPES = [(20, 24, 16), (37, 45, 26), (64, 74, 21)]
@@ -58,9 +57,7 @@ def study(shape, n_train, folder, seed, **options):
     ).frame
     store_in_turn(frame)
     X, y = frame[["dwi", "age", "sex", "nihss"]], frame["poor_outcome"]
-    model = DTMClassifier(
-        "dwi", augment=Augment(), cross_fit=0, verbose=0, random_state=seed, **options
-    )
+    model = DTMClassifier("dwi", cross_fit=0, verbose=0, random_state=seed, **options)
     model.fit(X[:n_train], y[:n_train])
     X, y = X[n_train:], y[n_train:]
     X = X[(y == 1) & (model.predict(X) == 1)]
@@ -68,7 +65,10 @@ def study(shape, n_train, folder, seed, **options):
         "Occlusion": explain.Occlusion(model),
         "DeepSHAP": explain.DeepSHAP(model),
         "GradCAM": explain.GradCAM(model),
-        "GradCAM, last conv": explain.GradCAM(model, layer="blocks.3.conv"),
+        "GradCAM, mean gradients": explain.GradCAM(model, gradients="mean"),
+        "GradCAM, as published": explain.GradCAM(
+            model, layer="blocks.3.conv", gradients="mean"
+        ),
     }
     results = {name: method.explain(X) for name, method in explainers.items()}
     scores, few = {}, X[: n_train // 30]

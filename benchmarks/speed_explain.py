@@ -24,8 +24,12 @@ from skdtm.nn import plain
 args = arguments(__doc__)
 SHAPE = (38, 38, 10) if args.small else (128, 128, 28)
 WINDOW, STRIDE = (18, 18, 4), (10, 10, 3)
-# The default layer and the paper's, with the width of their cells.
-LAYERS = {"blocks.1": 4, "blocks.3.conv": 8}
+# Layer, gradients and the width of a cell, from the default to the paper's.
+GRADCAMS = [
+    ("blocks.1", "local", 4),
+    ("blocks.1", "mean", 4),
+    ("blocks.3.conv", "mean", 8),
+]
 N_WINDOWS = np.prod(-(-np.subtract(SHAPE, WINDOW) // STRIDE) + 1)
 BATCH_SIZES, N_TIMED = (1, 2, 4, 8), 16
 
@@ -78,14 +82,13 @@ def best_batch_size(context):
     return min(times, key=times.get), min(times.values())
 
 
-def captum_gradcam(layer, cell, batch_size):
-    method = attr.LayerGradCam(probability, network.backbone.get_submodule(layer))
+def captum_gradcam(layer, gradients, cell, batch_size):
+    kind = attr.LayerGradCam if gradients == "mean" else attr.LayerGradientXActivation
+    method = kind(probability, network.backbone.get_submodule(layer))
     with plain(network):
         cells = [
-            method.attribute(
-                image.requires_grad_(),
-                additional_forward_args=table,
-                relu_attributions=False,
+            method.attribute(image.requires_grad_(), additional_forward_args=table).sum(
+                1, keepdim=True
             )
             for image, table in zip(
                 images.split(batch_size), tables.split(batch_size), strict=True
@@ -106,8 +109,9 @@ def occlusion(stride=STRIDE):
     return explainer.explain(X[:1]).maps[0]
 
 
-def gradcam(layer):
-    return GradCAM(model, layer=layer, signed=True, target=1).explain(X).maps
+def gradcam(layer=None, gradients="local"):
+    explainer = GradCAM(model, layer=layer, gradients=gradients, signed=True, target=1)
+    return explainer.explain(X).maps
 
 
 def time_occlusion():
@@ -116,7 +120,7 @@ def time_occlusion():
     print(f"\nOcclusion, {N_WINDOWS} windows at {SHAPE} ({args.threads} threads)")
     print(f"  skdtm: {ours.seconds:.3f} s, or {first.seconds:.3f} s on the first call")
     print(f"  memory: {ours.peak_mb:.0f} MB; {dense.peak_mb:.0f} MB at stride 5, 5, 2")
-    measure(partial(gradcam, None))
+    measure(gradcam)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     print(f"  peak of the process, after training and Grad-CAM too: {peak:.2f} GB")
 
@@ -134,10 +138,11 @@ def time_occlusion():
 
 
 time_occlusion()
-for layer, cell in LAYERS.items():
+for layer, gradients, cell in GRADCAMS:
     peers = {
-        f"Captum, batch {n}": partial(captum_gradcam, layer, cell, n)
+        f"Captum, batch {n}": partial(captum_gradcam, layer, gradients, cell, n)
         for n in BATCH_SIZES
     }
-    title = f"Grad-CAM at {layer}, {len(X)} scans"
-    compare(title, partial(gradcam, layer), peers, agree=same_maps, target=2, repeats=2)
+    title = f"Grad-CAM at {layer}, {gradients} gradients, {len(X)} scans"
+    ours = partial(gradcam, layer, gradients)
+    compare(title, ours, peers, agree=same_maps, target=2, repeats=2)

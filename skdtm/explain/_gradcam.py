@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from skdtm._validation import StrOptions
 from skdtm.explain._base import Attribution, BaseExplainer, blend, scans_per_batch
 from skdtm.explain._layers import Layer, find_layer
 from skdtm.explain._local import blocks_of, convolution
@@ -24,11 +25,10 @@ if TYPE_CHECKING:
 class GradCAM(BaseExplainer):
     """Map the feature cells that drive the prediction.
 
-    Each channel of a layer is weighted by the mean gradient of the target's
-    probability, taken through the whole model with the patient's covariates in
-    place. The weighted sum is interpolated between the true centres of its cells.
-    The map is no finer than they are; ``details["cell"]`` gives their width. It can
-    miss the evidence altogether, so check it with `faithfulness` or `Occlusion`.
+    A layer's activations are weighted by the gradient of the target's probability,
+    taken through the whole model with the patient's covariates in place. Their sum
+    over channels is interpolated between the true centres of the layer's cells. The
+    map is no finer than they are; ``details["cell"]`` gives their width.
 
     Parameters
     ----------
@@ -39,6 +39,10 @@ class GradCAM(BaseExplainer):
         the second block of the built-in one. That middle block is its default,
         since its last convolution, ``"blocks.3.conv"``, misses lesions more often.
         For another backbone, the last layer with 8×8 cells in the axial plane.
+    gradients : {"local", "mean"}, default="local"
+        ``"local"`` weights each cell by its own gradient, as HiResCAM does.
+        ``"mean"`` is Grad-CAM as published, with one weight per channel. Healthy
+        tissue dominates that mean, which can reverse the sign of a lesion.
     signed : bool, default=False
         Keep negative values, which speak against the target. The method as
         published sets them to zero, so a map can be empty.
@@ -66,6 +70,7 @@ class GradCAM(BaseExplainer):
     _parameter_constraints = {
         **BaseExplainer._parameter_constraints,
         "layer": [str, None],
+        "gradients": [StrOptions({"local", "mean"})],
         "signed": ["boolean"],
     }
 
@@ -74,11 +79,13 @@ class GradCAM(BaseExplainer):
         model: Any,
         *,
         layer: str | None = None,
+        gradients: str = "local",
         signed: bool = False,
         target: Any = None,
     ) -> None:
         self.model = model
         self.layer = layer
+        self.gradients = gradients
         self.signed = signed
         self.target = target
 
@@ -111,8 +118,10 @@ class GradCAM(BaseExplainer):
                 (gradient,) = torch.autograd.grad(
                     total, activation, materialize_grads=True
                 )
-            weights = gradient.flatten(2).mean(2)
-            cams.append(weights[:, None] @ activation.flatten(2))
+            weights = gradient.flatten(2)
+            if self.gradients == "mean":
+                weights = weights.mean(2, keepdim=True)
+            cams.append((weights * activation.flatten(2)).sum(1, keepdim=True))
             latents.append(latent)
         cells = torch.cat(cams, 1).unflatten(2, layer.shape.tolist())
         predictions = view.scalar(blend(view, latents), rows)

@@ -6,18 +6,24 @@ from torch import nn
 from torch.nn import functional as F
 
 from skdtm import SurvivalCNNRegressor, survival_target
-from skdtm.explain import GradCAM
+from skdtm.explain import GradCAM, Occlusion
+from skdtm.io import scan_column
 from skdtm.explain._layers import find_layer
 from skdtm.nn import ConvBackbone, plain
 
 
 @pytest.fixture
 def captum_map(as_function):
-    def gradcam(view, layer, step, relu=True):
+    def gradcam(view, layer, step, relu=True, gradients="local"):
         function, inputs = as_function(view, 0)
         with plain(view.networks[0]) as network:
-            method = attr.LayerGradCam(function, network.backbone.get_submodule(layer))
-            cells = method.attribute(inputs["image"], relu_attributions=relu).detach()
+            module, image = network.backbone.get_submodule(layer), inputs["image"]
+            if gradients == "mean":
+                cells = attr.LayerGradCam(function, module).attribute(image)
+            else:
+                method = attr.LayerGradientXActivation(function, module)
+                cells = method.attribute(image).sum(1, keepdim=True)
+        cells = cells.detach().relu() if relu else cells.detach()
         mode = "trilinear" if cells.ndim == 5 else "bilinear"
         fine = F.interpolate(cells, scale_factor=step, mode=mode)[0, 0]
         x, y, z = inputs["image"].shape[2:]
@@ -37,13 +43,40 @@ def captum_map(as_function):
     ],
 )
 @pytest.mark.parametrize("target", [None, ">1"])
-def test_equals_captum_at_any_layer(random_model, captum_map, layer, step, target):
+@pytest.mark.parametrize("gradients", ["local", "mean"])
+def test_equals_captum_at_any_layer(
+    random_model, captum_map, layer, step, target, gradients
+):
     model, X = random_model((17, 13, 9))
     for signed in (True, False):
-        ours = GradCAM(model, layer=layer, signed=signed).explain(X[:1], target).maps[0]
-        theirs = captum_map(model.view(X, target), layer, step, relu=not signed)
+        explainer = GradCAM(model, layer=layer, gradients=gradients, signed=signed)
+        ours = explainer.explain(X[:1], target).maps[0]
+        theirs = captum_map(model.view(X, target), layer, step, not signed, gradients)
         assert np.abs(ours - theirs).max() <= 1e-4 * np.abs(theirs).max()
         assert theirs.any() or not signed
+
+
+def test_healthy_tissue_does_not_reverse_the_sign_of_a_lesion(random_model):
+    model, X = random_model((16, 16, 8), y=np.arange(24) % 2, backbone=(1, 2))
+    network = model.view(X).networks[0]
+    first, second = (block.conv for block in network.backbone.blocks)
+    for parameter in network.backbone.parameters():
+        parameter.data.zero_()
+    # One feature is the brightness, and the other is its excess over a threshold.
+    first.weight.data[:, :, 1, 1, 1] = second.weight.data[:, :, 1, 1, 1] = 1
+    first.bias.data[0], second.bias.data[1] = 1, -4
+    network.standardise, network.image_head = nn.Identity(), nn.Linear(2, 1)
+    network.image_head.weight.data = torch.tensor([[-0.1, 1.0]])
+    scan = np.random.default_rng(0).normal(0, 0.01, (1, 16, 16, 8))
+    scan[0, 4:8, 8:12, 4:8] = 1
+    X, lesion = X[:1].assign(scan0=scan_column(scan)), scan[0] == 1
+
+    def in_lesion(explainer):
+        return explainer.explain(X, target=1).maps[0][lesion].mean()
+
+    assert in_lesion(Occlusion(model, window=4, stride=4)) > 0
+    assert in_lesion(GradCAM(model, signed=True)) > 0
+    assert in_lesion(GradCAM(model, signed=True, gradients="mean")) < 0
 
 
 def test_a_2d_backbone_gives_every_slice_the_same_map(random_model, captum_map):
