@@ -16,7 +16,6 @@ from sklearn.base import clone
 from skdtm import DTMClassifier
 from skdtm.datasets import make_stroke_cohort
 from skdtm.explain import DeepSHAP, Explanation
-from skdtm.nn import Augment
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
 parser.add_argument("--out", type=Path, default=Path("out/age"))
@@ -30,11 +29,7 @@ cohort = make_stroke_cohort(
 )
 train, test = cohort.frame[:n_train], cohort.frame[n_train:]
 model = DTMClassifier(
-    image="dwi",
-    augment=Augment(),
-    image_term="shift",
-    cross_fit=0,
-    random_state=args.seed,
+    image="dwi", image_term="shift", cross_fit=0, random_state=args.seed
 )
 if args.small:
     model.set_params(backbone=(8, 8), max_epochs=2)

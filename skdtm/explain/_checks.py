@@ -131,7 +131,7 @@ def localization(
         or no mask on the model's grid, has NaN.
     """
     scores = np.full((len(explanation), 5), np.nan)
-    for i in np.flatnonzero(explanation._scanned()):
+    for i in explanation._labelled(masks):
         values, mask = explanation._locate(i)[0], explanation.on_grid(i, masks) != 0
         if not mask.any():
             continue

@@ -18,11 +18,12 @@ from sklearn.base import (
 )
 from sklearn.cluster import KMeans
 from sklearn.manifold import TSNE
+from sklearn.utils.multiclass import unique_labels
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 from torch.nn import functional as F
 
-from skdtm.exceptions import DataError
+from skdtm.exceptions import DataError, listing
 from skdtm.explain._base import maps_from_table
 from skdtm.explain._explanation import Explanation
 from skdtm.explain._resnet import load_resnet, resnet_features
@@ -176,6 +177,13 @@ def plot_similarity(
     scanned = explanation._scanned()
     y_true = explanation._align(y_true, "y_true")[scanned]
     y_pred = explanation._align(y_pred, "y_pred")[scanned]
+    unknown = y_true.index[y_true.isna() | y_pred.isna()]
+    if len(unknown):
+        raise DataError(
+            f"Patients {listing(unknown)} lack an observed or a predicted class, so are "
+            "neither right nor wrong. Leave them out with explanation.take."
+        )
+    unique_labels(y_true.tolist(), y_pred.tolist())  # refuses text beside numbers
     explanation = explanation if scanned.all() else explanation.take(scanned)
     points, clusters = arrange_maps(
         explanation._require_maps(), embedder, n_clusters, random_state

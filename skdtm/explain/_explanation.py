@@ -12,6 +12,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from skdtm.exceptions import DataError, listing
+from skdtm.io._scan_cells import is_missing
 from skdtm.plot import MapDisplay, MeanMapDisplay
 
 if TYPE_CHECKING:
@@ -83,7 +84,7 @@ class Explanation:
         Parameters
         ----------
         rows : array-like
-            Their positions, or a boolean per patient.
+            Their positions or labels, or a boolean per patient.
 
         Returns
         -------
@@ -91,8 +92,9 @@ class Explanation:
             Of these patients alone.
         """
         if np.asarray(rows).dtype == bool:
-            rows = self._align(rows, "rows")
-        kept = np.arange(len(self))[np.atleast_1d(rows)]
+            kept = np.flatnonzero(self._align(rows, "rows"))
+        else:
+            kept = np.array([self._position(row) for row in np.atleast_1d(rows)], int)
         return Explanation(
             None if self.maps is None else self.maps[kept],
             None if self.spread is None else self.spread[kept],
@@ -169,9 +171,10 @@ class Explanation:
             The label nearest to each voxel of the map.
         """
         _, stack, row = self._locate(patient)
-        if isinstance(labels, list | tuple) or getattr(labels, "ndim", 0) == 1:
-            labels = self._align(labels, "labels").iloc[self._position(patient)]
-        return stack.onto_grid(row, labels)
+        if (own := self._own_labels(patient, labels)) is None:
+            name = self.index[self._position(patient)]
+            raise DataError(f"Patient {name} has no label image.")
+        return stack.onto_grid(row, own)
 
     def to_nifti(self, patient: Hashable) -> Nifti1Image:
         """Put a map on the patient's own scan, to save or to open in a viewer.
@@ -207,7 +210,7 @@ class Explanation:
         kind : {"planes", "mosaic", "average"}, default="planes"
             Three planes through the peak, axial slices, or their average.
         outline : path, image or column of them, default=None
-            A mask whose border is drawn, such as the lesion.
+            A mask whose border is drawn, such as the lesion, if the patient has one.
         ax : matplotlib.axes.Axes, default=None
             Where to draw; by default a new figure.
 
@@ -216,6 +219,7 @@ class Explanation:
         skdtm.plot.MapDisplay
             The drawn display.
         """
+        outline = self._own_labels(patient, outline)
         display = MapDisplay(
             self._locate(patient)[0],
             self.anatomy(patient),
@@ -228,7 +232,7 @@ class Explanation:
         return display.plot(kind, ax=ax, title=title.format(row.name, **row))
 
     def mean_maps(self, by: Any = None) -> dict[Hashable, np.ndarray]:
-        """Average the maps within groups of patients who have a scan.
+        """Average the maps within groups of patients who have a scan and a group.
 
         Parameters
         ----------
@@ -282,10 +286,10 @@ class Explanation:
         DataFrame
             Patients by regions, label 0 included, so a row adds up to its map. A
             region with no voxel on a patient's grid totals 0; a patient without a
-            scan has NaN.
+            scan or without labels has NaN.
         """
         totals = {}
-        for i in np.flatnonzero(self._scanned()).tolist():
+        for i in self._labelled(labels):
             regions = self.on_grid(i, labels).ravel()
             if (regions != np.round(regions)).any():
                 raise DataError(
@@ -314,10 +318,28 @@ class Explanation:
         rows = np.flatnonzero(self._scanned())
         keys = pd.DataFrame(self._align(by, "by")).iloc[rows].reset_index(drop=True)
         groups = keys.groupby(list(keys.columns)).indices
+        if not groups:
+            raise DataError("No patient has both a scan and a group.")
         return {group: rows[members] for group, members in groups.items()}
+
+    def _own_labels(self, patient: Hashable, labels: Any) -> Any:
+        """Return a patient's entry of a column, or a shared image; None if missing."""
+        if isinstance(labels, list | tuple) or getattr(labels, "ndim", 0) == 1:
+            labels = self._align(labels, "labels").iloc[self._position(patient)]
+        return None if is_missing(labels) else labels
+
+    def _labelled(self, labels: Any) -> list[int]:
+        """Return the positions of the patients who have both a scan and labels."""
+        scanned = np.flatnonzero(self._scanned()).tolist()
+        rows = [i for i in scanned if self._own_labels(i, labels) is not None]
+        if not rows:
+            raise DataError("No patient has both a scan and a label image.")
+        return rows
 
     def _align(self, values: Any, name: str) -> Any:
         """Order per-patient values as the explanation: by label if they have any."""
+        if isinstance(values, str):
+            raise DataError(f"{name} needs a value per patient, got {values!r}.")
         if not isinstance(values, pd.Series | pd.DataFrame):
             if len(values) != len(self):
                 raise DataError(
@@ -338,7 +360,10 @@ class Explanation:
     def _position(self, patient: Hashable) -> int:
         if isinstance(patient, Integral):
             if not -len(self) <= int(patient) < len(self):
-                raise IndexError(f"There is no position {patient} among {len(self)}.")
+                raise IndexError(
+                    f"There is no position {patient} among {len(self)}. For a patient "
+                    f"with that label, give explanation.index.get_loc({patient})."
+                )
             return int(patient)
         matches = self.index.get_indexer_for(pd.Index([patient]))
         if len(matches) != 1 or matches[0] < 0:

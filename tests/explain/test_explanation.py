@@ -9,7 +9,14 @@ from sklearn.base import clone
 
 from skdtm.datasets import make_stroke_cohort
 from skdtm.exceptions import DataError
-from skdtm.explain import DeepSHAP, Explanation, GradCAM, Occlusion
+from skdtm.explain import (
+    DeepSHAP,
+    Explanation,
+    GradCAM,
+    Occlusion,
+    localization,
+    plot_similarity,
+)
 from skdtm.io import scan_column
 
 
@@ -63,6 +70,20 @@ def test_region_totals_add_up_within_each_patients_own_labels(stroke, result):
     )
 
 
+def test_a_patient_without_a_mask_does_not_stop_the_others(stroke, result):
+    masks = stroke.frame["lesion"]
+    gappy = masks.where(masks.index != "sub-002")
+    for measure in (Explanation.region_totals, localization):
+        expected = measure(result, masks)
+        expected.loc["sub-002"] = np.nan
+        pd.testing.assert_frame_equal(measure(result, gappy), expected)
+        with pytest.raises(DataError, match="No patient has both"):
+            measure(result, [None] * 8)
+    assert result.plot("sub-002", outline=gappy).outline is None
+    with pytest.raises(DataError, match="sub-002 has no label image"):
+        result.on_grid(1, gappy)
+
+
 def test_an_atlas_is_placed_by_its_affine(on_disk):
     model, frame = on_disk
     result = Occlusion(model, target=1).explain(frame[["dwi"]][:2])
@@ -94,6 +115,24 @@ def test_groups_are_matched_by_patient_and_can_be_crossed(stroke, result):
         result.mean_maps(stroke.frame["sex"][1:])
     with pytest.raises(DataError, match="3 entries for 8 patients"):
         result.mean_maps([0, 1, 0])
+    with pytest.raises(DataError, match="a value per patient"):
+        result.mean_maps("outcomes")  # as many letters as patients
+    with pytest.raises(DataError, match="No patient has both"):
+        result.plot_means([None] * 8)
+
+
+def test_patients_are_taken_by_label_or_position(result):
+    assert list(result.take(["sub-003", "sub-001"]).index) == ["sub-003", "sub-001"]
+    assert list(result.take([-1]).index) == ["sub-008"]
+    assert len(result.take([])) == 0
+
+
+def test_an_unknown_outcome_is_not_drawn_as_a_wrong_prediction(stroke, result):
+    y = stroke.y[:8]
+    with pytest.raises(DataError, match="sub-004 lack an observed"):
+        plot_similarity(result, y.where(y.index != "sub-004"), y)
+    with pytest.raises(ValueError, match="string and number"):
+        plot_similarity(result, y.astype(str), y)
 
 
 def test_parts_keep_each_map_with_its_scan(result):
