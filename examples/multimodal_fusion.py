@@ -61,7 +61,8 @@ print(
 some = X_new[:40]
 print("\n", UnifiedExplainer(model).ranking(some).head(8).round(3))
 edges = GeneExplainer(model, over="edges").explain(some).features.mean()
-print("\nMost needed edges:", ", ".join(edges.nlargest(3).index))
+needed = edges[edges > 0.01].nlargest(3)
+print("\nMost needed edges:", ", ".join(needed.index) or "none")
 print(f"Planted: {', '.join(today.truth.drivers)} in {today.truth.pathway}")
 
 figure, axes = plt.subplot_mosaic(

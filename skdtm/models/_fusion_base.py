@@ -28,6 +28,7 @@ from skdtm.preprocessing._encoder import TableEncoder
 
 _CPU = torch.device("cpu")
 _VIT_VOXELS = 32**3  # a patch is then 8 voxels a side
+_LARGE_GROUP = 10  # rows
 
 
 class _Probe(Network):
@@ -281,14 +282,7 @@ class FusionBase(SoftmaxClassifier, ScanMixin):
         with torch.no_grad():
             learned = network.eval().inspect(inputs).factors[0, -N_FACTORS:]
             constant = network.output(learned)
-        targets = train.targets
-        no_scores = torch.zeros(len(train), 0, network.n_scores)
-        scores = train.inputs.get("held_out", no_scores).sum(1)
-        weight = targets["weight"] * targets["class_weight"]
-        offset = targets["offset"] + F.pad(scores, (1, 0))
-        outcome = Outcome(targets["stratum"], weight, targets["stratum"], offset)
-        _, intercepts, _ = stack(no_scores, outcome)
-        network.output.bias.data += torch.tensor(intercepts) - constant
+        network.output.bias.data += torch.tensor(_intercepts(train)) - constant
 
     def _calibrate(self, latent: Tensor, cohort: TrainingCohort) -> None:
         """Recalibrate only as far as training has moved the logits from their start.
@@ -305,6 +299,13 @@ class FusionBase(SoftmaxClassifier, ScanMixin):
             share = moved / total if moved < total else 1.0
             self.logit_scale_ = 1 + share * (self.logit_scale_ - 1)
             self.logit_bias_ = share * self.logit_bias_
+            # Large groups, such as sites, cannot be stratified, so the intercepts of
+            # the start are those of the groups that happened to train.
+            rows, n_units = cohort.rows, len(np.unique(cohort.split.units))
+            if self.calibrate and len(rows) > _LARGE_GROUP * n_units:
+                train = rows.take(~self.validation_mask_)
+                shift = _intercepts(rows) - _intercepts(train)
+                self.logit_bias_[1:] += (1 - share) * shift
 
     def set_params(self, **params: Any) -> Self:
         # Graphs come in forms that `_structure` cannot compare.
@@ -318,3 +319,14 @@ class FusionBase(SoftmaxClassifier, ScanMixin):
         if state.get("gene_inputs_") is not None and self.gene_graph is not None:
             state["gene_graph"] = state["gene_inputs_"].graph
         return state
+
+
+def _intercepts(rows: Rows) -> np.ndarray:
+    """Fit the intercepts that complete the shortcuts' scores on these rows."""
+    targets = rows.targets
+    no_scores = torch.zeros(len(rows), 0, targets["offset"].shape[1] - 1)
+    scores = rows.inputs.get("held_out", no_scores).sum(1)
+    weight = targets["weight"] * targets["class_weight"]
+    offset = targets["offset"] + F.pad(scores, (1, 0))
+    outcome = Outcome(targets["stratum"], weight, targets["stratum"], offset)
+    return stack(no_scores, outcome)[1]

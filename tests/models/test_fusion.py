@@ -86,6 +86,15 @@ def test_sites_can_be_both_the_confounder_and_the_groups():
     assert abs(proba[odd].mean() - proba[~odd].mean()) < 0.1
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_holding_out_a_site_leaves_the_prevalence_alone(seed):
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame({"site": rng.integers(2, size=400), "x": rng.normal(size=400)})
+    y = 1.5 * X["x"] + rng.logistic(size=400) > 2.4 * X["site"] - 1.2
+    proba = quick(group="site").fit(X, y).predict_proba(X)
+    assert proba[:, 1].mean() == pytest.approx(y.mean(), abs=0.04)
+
+
 def test_encoders_learn_what_no_linear_model_can():
     X = np.random.default_rng(0).normal(size=(900, 3))
     y = X[:, 0] * X[:, 1] > 0
