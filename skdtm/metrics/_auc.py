@@ -74,7 +74,7 @@ def auc_interval(
 ) -> Estimate:
     """Estimate the AUC with a percentile bootstrap interval.
 
-    Parameters
+    Attributes
     ----------
     y : array-like of shape (n,)
         Two labels, of which the one that sorts last is the event.

@@ -44,7 +44,7 @@ def wilson_interval(
 ) -> Estimate:
     """Estimate a proportion with Wilson's score interval.
 
-    Parameters
+    Attributes
     ----------
     successes, trials : float
         The counts. They may be fractional, as effective sample sizes are.

@@ -63,11 +63,11 @@ def test_docstrings_list_the_real_parameters(package):
     faults = []
     for name in module.__all__:
         item = getattr(module, name)
-        if dataclasses.is_dataclass(item):
+        if dataclasses.is_dataclass(item) or hasattr(item, "_fields"):
             # Users receive these rather than build them, so fields are attributes.
             doc = NumpyDocString(inspect.getdoc(item))
             listed = ", ".join(x.name for x in doc["Parameters"] + doc["Attributes"])
-            fields = {x.name for x in dataclasses.fields(item) if x.name[0] != "_"}
+            fields = {x for x in inspect.get_annotations(item) if x[0] != "_"}
             faults += [f"{name}: {x}" for x in fields - set(listed.split(", "))]
         elif inspect.isclass(item) or inspect.isfunction(item):
             errors = validate(f"{module.__name__}.{name}")["errors"]
