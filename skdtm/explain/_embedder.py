@@ -180,8 +180,8 @@ def plot_similarity(
     unknown = y_true.index[y_true.isna() | y_pred.isna()]
     if len(unknown):
         raise DataError(
-            f"Patients {listing(unknown)} lack an observed or a predicted class, so are "
-            "neither right nor wrong. Leave them out with explanation.take."
+            f"Patients {listing(unknown)} lack an observed or a predicted class, so "
+            "are neither right nor wrong. Leave them out with explanation.take."
         )
     unique_labels(y_true.tolist(), y_pred.tolist())  # refuses text beside numbers
     explanation = explanation if scanned.all() else explanation.take(scanned)
