@@ -101,7 +101,7 @@ class Explanation:
             self.features.iloc[kept],
             self.feature_spread.iloc[kept],
             self.details.iloc[kept],
-            [self.scans[i] for i in kept] if self.scans else (),
+            [self.scans[i] for i in kept.tolist()] if self.scans else (),
         )
 
     @staticmethod
