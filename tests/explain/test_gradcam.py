@@ -7,8 +7,8 @@ from torch.nn import functional as F
 
 from skdtm import SurvivalCNNRegressor, survival_target
 from skdtm.explain import GradCAM, Occlusion
-from skdtm.io import scan_column
 from skdtm.explain._layers import find_layer
+from skdtm.io import scan_column
 from skdtm.nn import ConvBackbone, plain
 
 
