@@ -23,7 +23,7 @@ __all__ = ["DeLongResult", "auc_interval", "delong_test"]
 class DeLongResult(NamedTuple):
     """Two AUCs on the same patients, and the test of their difference.
 
-    Parameters
+    Attributes
     ----------
     auc_a, auc_b : Estimate
         The AUC of each score.
@@ -74,7 +74,7 @@ def auc_interval(
 ) -> Estimate:
     """Estimate the AUC with a percentile bootstrap interval.
 
-    Attributes
+    Parameters
     ----------
     y : array-like of shape (n,)
         Two labels, of which the one that sorts last is the event.

@@ -26,7 +26,7 @@ _BLOCK = 2**17
 class Estimate(NamedTuple):
     """A value with its confidence interval.
 
-    Parameters
+    Attributes
     ----------
     value : float
         The estimate.
@@ -44,7 +44,7 @@ def wilson_interval(
 ) -> Estimate:
     """Estimate a proportion with Wilson's score interval.
 
-    Attributes
+    Parameters
     ----------
     successes, trials : float
         The counts. They may be fractional, as effective sample sizes are.

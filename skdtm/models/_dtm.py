@@ -65,7 +65,7 @@ class DTMClassifier(NetworkClassifier, TransformationModel):
         each intensity scan and leaves masks and probability maps alone.
     augment : bool or skdtm.nn.Augment, default=True
         Random changes to the scans while training. True zooms by up to 3%, shifts
-        by up to 10% and turns by up to 10°, and never flips.
+        by up to 10% and turns by up to 10° (masks half as far), and never flips.
     backbone : torch.nn.Module or tuple of int, optional
         A module from scans (n, channels, x, y, z) to features or feature maps, which
         each member copies; or the filters of each block of the default network,
@@ -260,7 +260,10 @@ class DTMClassifier(NetworkClassifier, TransformationModel):
         return [j for j, name in columns if name in self.nonlinear_columns_]
 
     def _default_augment(self) -> Augment:
-        # Scans that never move are memorised before the lesion is found.
+        # Scans that barely move are memorised before the lesion is found. But a mask
+        # holds little besides size and place, and large moves would erase the place.
+        if self._reads_only_masks():
+            return Augment(shift=0.05, rotation=5, probability=1)
         return Augment(shift=0.1, rotation=10, probability=1)
 
     def _build_network(self) -> TransformationNetwork:
