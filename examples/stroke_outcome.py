@@ -30,7 +30,7 @@ args = parser.parse_args()
 
 # A scan is a column of paths, so the cohort is an ordinary DataFrame.
 if args.small:
-    cohort = make_stroke_cohort(100, shape=(12, 12, 8), random_state=0).frame
+    cohort = make_stroke_cohort(100, random_state=0).frame
     X, mrs = cohort[["lesion", "age", "sex", "nihss"]], cohort["mrs"]
     model = DTMClassifier(image="lesion", backbone=(8, 8), max_epochs=3)
     args.seeds = args.seeds[:1]
