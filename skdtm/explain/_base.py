@@ -31,6 +31,9 @@ if TYPE_CHECKING:
 BATCH_VOXELS, MAX_BATCH = 2**19, 256
 
 Inputs = Mapping[str, Tensor]
+# Per input, each member's attributions, summed over a batch of references. The
+# members' weighted mean adds up to the change in the ensemble's output.
+Shares = dict[str, np.ndarray]
 
 
 @dataclass

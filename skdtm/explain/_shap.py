@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import suppress
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,16 +14,22 @@ from skdtm.explain._base import (
     Attribution,
     BaseExplainer,
     Inputs,
+    Shares,
     predict,
     scans_per_batch,
     vary,
 )
-from skdtm.explain._paths import Shares, deep_shares, integrated_shares
+from skdtm.explain._deeplift import DeepLift
+from skdtm.explain._integrated import integrated_shares
 
 if TYPE_CHECKING:
     from skdtm.models import ModelView
 
 TOLERANCE = 1e-3
+_VALUES_PER_BATCH = 2**15  # of tables, over all pairs of patient and reference
+
+References = Callable[[], Iterator[Inputs]]
+Result = tuple[Shares, dict[str, Any]]
 
 
 class DeepSHAP(BaseExplainer):
@@ -91,15 +95,17 @@ class DeepSHAP(BaseExplainer):
         names = self._feature_names(view)
         position = {name: i for i, name in enumerate(names)}
         owners = np.array([position[column] for column in view.columns], dtype=int)
-        for row in range(len(view.index)):
-            shares, details = _share_out(view, row, references)
+        for row, result in enumerate(_by_rules(view, references)):
+            if result is None or not result[1]["residual"] < TOLERANCE:
+                result = _by_integration(view, row, references)
+            shares, details = result
             features = np.zeros((len(view.networks), len(names)))
             if "table" in shares:
                 np.add.at(features.T, owners, shares["table"].T)
             maps = shares["image"].sum(axis=1) if "image" in shares else None
             yield Attribution(maps, features, details)
 
-    def _references(self, view: ModelView) -> Callable[[], Iterator[Inputs]]:
+    def _references(self, view: ModelView) -> References:
         """Return a function that reads the background, a batch at a time."""
         example = view.batch([0])
         names = [n for n in ("image", "table") if n in example and example[n].numel()]
@@ -121,48 +127,42 @@ class DeepSHAP(BaseExplainer):
         return read
 
 
-def _share_out(
-    view: ModelView, row: int, references: Callable[[], Iterator[Inputs]]
-) -> tuple[Shares, dict[str, Any]]:
-    """Attribute one patient by the first method whose attributions add up."""
+def _by_rules(view: ModelView, references: References) -> Iterator[Result | None]:
+    """Attribute each patient by DeepLIFT's rules, or give None where they fail."""
+    deep_lift, everyone = DeepLift(view), np.arange(len(view.index))
+    size = 1
+    if view.scans is None:
+        n_values = sum(x[0].numel() for x in view.rows.inputs.values())
+        n_references = len(next(references())["table"])
+        size = max(1, _VALUES_PER_BATCH // (n_references * max(n_values, 8)))
+    for rows in np.split(everyone, everyone[size::size]):
+        inputs, totals, outputs = view.batch(rows), {}, []
+        try:
+            for batch in references():
+                shares, own = deep_lift(rows, inputs, batch)
+                totals = _add(totals, shares)
+                outputs.append(own[:, 1:] if outputs else own)
+        except RuntimeError:
+            # shap's hooks fail on a module that is used twice, or not on a batch.
+            yield from [None] * (len(everyone) - rows[0])
+            return
+        for i, own in enumerate(np.hstack(outputs)):
+            yield _result("DeepSHAP", view, {n: t[i] for n, t in totals.items()}, own)
+
+
+def _by_integration(view: ModelView, row: int, references: References) -> Result:
     inputs = view.batch([row])
-    prediction = predict(view, inputs, row).item()
-    outputs = [predict(view, vary(inputs, batch), row) for batch in references()]
-    bases = torch.cat(outputs).cpu().numpy()
-    # Residuals are relative to the distance from the references, unless that is so
-    # short that rounding in float32 would pass for an error.
-    scale = max(np.abs(prediction - bases).mean(), 1e-2 * abs(prediction), 1e-30)
-
-    def attempt(
-        method: str, attribute: Callable[..., Shares]
-    ) -> tuple[Shares, dict[str, Any]]:
-        shares: Shares = {}
-        for batch in references():
-            for name, share in attribute(view, row, inputs, batch).items():
-                shares[name] = shares.get(name, 0) + share / len(bases)
-        total = sum(np.tensordot(view.weights, s, 1).sum() for s in shares.values())
-        return shares, {
-            "method": method,
-            "prediction": prediction,
-            "base_value": bases.mean(),
-            "residual": abs(total + bases.mean() - prediction) / scale,
-        }
-
-    # shap's hooks fail on a module that is used twice, or not on a batch of patients.
-    with suppress(RuntimeError):
-        shares, details = attempt("DeepSHAP", deep_shares)
-        if details["residual"] < TOLERANCE:
-            return shares, details
+    batches = (predict(view, vary(inputs, batch), row) for batch in references())
+    outputs = torch.cat([predict(view, inputs, row), *batches]).cpu().numpy()
     batch_size = max(1, _batch_size(inputs) // len(view.networks))
-    for part in (
-        1 / 30,
-        1 / 500,
-        1 / 10_000,
-    ):  # of the tolerance, that each step may use
-        integrate = partial(
-            integrated_shares, tolerance=part * TOLERANCE * scale, batch_size=batch_size
-        )
-        shares, details = attempt("integrated gradients", integrate)
+    # Parts of the tolerance that each step may use.
+    for part in (1 / 30, 1 / 500, 1 / 10_000):
+        allowed = part * TOLERANCE * _distance(outputs)
+        totals: Shares = {}
+        for batch in references():
+            shares = integrated_shares(view, row, inputs, batch, allowed, batch_size)
+            totals = _add(totals, shares)
+        shares, details = _result("integrated gradients", view, totals, outputs)
         if details["residual"] < TOLERANCE / 3:
             break
     if not details["residual"] < TOLERANCE:
@@ -173,6 +173,33 @@ def _share_out(
             stacklevel=2,
         )
     return shares, details
+
+
+def _add(totals: Shares, shares: Shares) -> Shares:
+    return {name: totals.get(name, 0) + share for name, share in shares.items()}
+
+
+def _result(
+    method: str, view: ModelView, totals: Shares, outputs: np.ndarray
+) -> Result:
+    """Average over the references, whose outputs follow the patient's."""
+    prediction, bases = outputs[0], outputs[1:]
+    shares = {name: total / len(bases) for name, total in totals.items()}
+    explained = sum(
+        view.weights @ share.reshape(len(share), -1).sum(1, dtype=float)
+        for share in shares.values()
+    )
+    return shares, {
+        "method": method,
+        "prediction": prediction,
+        "base_value": bases.mean(),
+        "residual": abs(explained + bases.mean() - prediction) / _distance(outputs),
+    }
+
+
+def _distance(outputs: np.ndarray) -> float:
+    """Measure how far the references are, but not so near that rounding counts."""
+    return max(np.abs(outputs[0] - outputs[1:]).mean(), 1e-2 * abs(outputs[0]), 1e-30)
 
 
 def _batch_size(inputs: Inputs) -> int:

@@ -113,6 +113,22 @@ def _convolve(slab: Tensor, weight: Tensor, bias: Tensor, padding: list[int]) ->
     return F.conv3d(slab, weight, bias, padding=padding)
 
 
+def _pooled_shape(volume: Tensor, weight: Tensor) -> tuple[int, ...]:
+    n, _, *size = volume.shape
+    return n, len(weight), *((s + 1) // 2 for s in size)
+
+
+def _forward(
+    tile: _Tile, volume: Tensor, weight: Tensor, bias: Tensor, output: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Fill a tile of `output`; return its convolution, the maxima and their places."""
+    slab = tile.read(volume, weight.dtype)
+    full = _convolve(slab, weight, bias, tile.padding(weight))
+    top, place = F.max_pool3d(full, 2, ceil_mode=True, return_indices=True)
+    torch.clamp_min(top, 0, out=tile.pooled(output))
+    return full, top, place
+
+
 class _FusedBlock(torch.autograd.Function):
     @staticmethod
     @one_thread()
@@ -120,14 +136,10 @@ class _FusedBlock(torch.autograd.Function):
         ctx: Any, volume: Tensor, weight: Tensor, bias: Tensor, dtype: torch.dtype
     ) -> Tensor:
         weight, bias = weight.to(dtype, memory_format=_CHANNELS_LAST), bias.to(dtype)
-        n, _, *size = volume.shape
-        output = _empty((n, len(weight), *((s + 1) // 2 for s in size)), dtype)
+        output = _empty(_pooled_shape(volume, weight), dtype)
 
         def run(tile: _Tile) -> Tensor | None:
-            slab = tile.read(volume, dtype)
-            full = _convolve(slab, weight, bias, tile.padding(weight))
-            top, place = F.max_pool3d(full, 2, ceil_mode=True, return_indices=True)
-            torch.clamp_min(top, 0, out=tile.pooled(output))
+            *_, place = _forward(tile, volume, weight, bias, output)
             return place.int() if any(ctx.needs_input_grad) else None
 
         ctx.tiles = _tiles(volume.shape, weight)

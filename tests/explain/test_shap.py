@@ -77,6 +77,15 @@ def test_survival_is_explained_in_days(random_model, conv):
     assert set(result.details["method"]) == {"DeepSHAP"}
 
 
+def test_rows_in_one_batch_get_what_they_get_alone(stroke):
+    X = stroke.X[["age", "nihss"]]
+    model = DTMClassifier(nonlinear="age", max_epochs=3, cross_fit=0, random_state=0)
+    model.fit(X, np.arange(len(X)) % 3)
+    explainer = DeepSHAP(model, background=X[-3:])
+    alone = [explainer.explain(X[i : i + 1]).features for i in range(8)]
+    pd.testing.assert_frame_equal(explainer.explain(X[:8]).features, pd.concat(alone))
+
+
 def test_a_table_alone_is_shared_out_in_proportion_to_its_log_odds(stroke):
     X = stroke.X[["age", "nihss"]]
     model = DTMClassifier().fit(X, stroke.y)

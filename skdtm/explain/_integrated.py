@@ -1,98 +1,19 @@
-"""Two ways to share out the change in output between references and a patient.
-
-Both take the patient's inputs and a batch of references for some of them. They
-return, per input, each member's attributions summed over the references. The
-members' weighted mean adds up to the change in the ensemble's output.
-"""
+"""Integrated gradients, for networks whose layers DeepLIFT has no rules for."""
 
 from __future__ import annotations
 
-import warnings
-from copy import deepcopy
 from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from skdtm.explain._base import Inputs, blend, output, vary
-from skdtm.nn import Network, plain
+from skdtm.explain._base import Inputs, Shares, blend, output, vary
 
 if TYPE_CHECKING:
     from skdtm.models import ModelView
 
-Shares = dict[str, np.ndarray]
-
 _FIRST_STEPS, _MAX_HALVINGS = 8, 12
-
-
-def deep_shares(
-    view: ModelView, row: int, inputs: Inputs, references: Inputs
-) -> Shares:
-    """Attribute with shap's DeepExplainer.
-
-    Its rules cover modules only, and the step from latent to output is none. So
-    it is given the latent times that step's secant, which is its own rule for a
-    nonlinearity and makes the members' attributions add up.
-    """
-    import shap
-
-    names = list(references)
-    with torch.no_grad():
-        both = vary(inputs, {n: torch.cat([inputs[n], references[n]]) for n in names})
-        latents = blend(view, [network(**both) for network in view.networks])
-    secants = _secants(view, row, latents[1:], latents[:1])
-    members = []
-    for network in view.networks:
-        module = _Projected(network, names, inputs, secants)
-        with plain(module), warnings.catch_warnings(), torch.enable_grad():
-            # The residual shows whether a module that shap does not know matters.
-            warnings.filterwarnings("ignore", "unrecognized nn.Module")
-            warnings.filterwarnings("ignore", "Full backward hook is firing")
-            explainer = shap.DeepExplainer(module, list(references.values()))
-            patient = [inputs[name] for name in names]
-            members.append(explainer.shap_values(patient, check_additivity=False))
-    return {
-        name: len(secants) * np.stack([member[i][0, ..., 0] for member in members])
-        for i, name in enumerate(names)
-    }
-
-
-class _Projected(nn.Module):
-    """A network's latent times one vector per reference, with positional inputs."""
-
-    def __init__(
-        self, network: Network, names: list[str], fixed: Inputs, vectors: Tensor
-    ) -> None:
-        super().__init__()
-        self.network = deepcopy(network)  # shap leaves its activations on the modules
-        self.names, self.fixed, self.vectors = names, fixed, vectors
-        for module in self.network.modules():
-            if hasattr(module, "inplace"):
-                module.__dict__["inplace"] = False  # backward hooks forbid it
-
-    def forward(self, *values: Tensor) -> Tensor:
-        variants = dict(zip(self.names, values, strict=True))
-        latent = self.network(**vary(self.fixed, variants))
-        # shap runs the patient, once per reference, and then the references.
-        vectors = self.vectors.repeat(len(latent) // len(self.vectors), 1)
-        return (latent * vectors).sum(1, keepdim=True)
-
-
-def _secants(view: ModelView, row: int, starts: Tensor, end: Tensor) -> Tensor:
-    """Return per start a vector v with v · (end - start) = the change in output."""
-    nodes, weights = map(starts.new_tensor, np.polynomial.legendre.leggauss(16))
-    steps = end - starts
-    path = starts + steps * (nodes[:, None, None] + 1) / 2
-    with torch.enable_grad():
-        values = output(view, path.requires_grad_().flatten(0, 1), row)
-        (gradients,) = torch.autograd.grad(values.sum(), path)
-    vectors = torch.tensordot(weights / 2, gradients, dims=1)
-    # Quadrature sets the direction; what it misses goes along the step.
-    change = output(view, end, row) - output(view, starts, row)
-    missed = change - (vectors * steps).sum(1)
-    length = steps.square().sum(1)
-    return vectors + steps * torch.where(length > 1e-18, missed / length, 0)[:, None]
 
 
 def integrated_shares(
