@@ -139,6 +139,7 @@ def _read_for(model: Any, files: Files) -> tuple[pd.DataFrame, np.ndarray]:
 
     ignored = {*images, *masks, *(final._fit_only_columns() if final is model else ())}
     columns = [name for name in names if name not in ignored]
+    files = files.also_missing(getattr(model, "missing_codes_", {}))
     try:
         cohort = files.read(columns, mask_name=masks[0] if masks else MASK)
     except ScanError as error:

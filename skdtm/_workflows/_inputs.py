@@ -3,8 +3,8 @@
 import operator
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +52,21 @@ class Files:
             text=text,
             **self.options,
         )
+
+    def missing_codes(self, columns: Iterable[str]) -> dict[str, list[str]]:
+        """Return the codes given for any of these columns, spelt as they are."""
+        spelling = {tidy(name).casefold(): name for name in columns}
+        return {
+            spelling[key]: list(codes)
+            for name, codes in self.options.get("missing", {}).items()
+            if (key := tidy(name).casefold()) in spelling
+        }
+
+    def also_missing(self, codes: Mapping[str, Sequence[str]]) -> "Files":
+        """Return these files with further codes for missing values."""
+        given = {**self.options.get("missing", {}), **self.missing_codes(codes)}
+        both = {name: [*given.get(name, ()), *own] for name, own in codes.items()}
+        return replace(self, options={**self.options, "missing": given | both})
 
 
 @dataclass(frozen=True)

@@ -65,10 +65,15 @@ def run_fit(
         cohort.outcome, [model], np.ones(len(cohort.X), bool), None, None
     )
     yield count_rows(status)
-    save(model.fit(cohort.X, y), out)
+    model.fit(cohort.X, y)
+    # Whoever predicts must not have to remember that 99 was no measurement.
+    model.missing_codes_ = files.missing_codes(data.table.columns)
+    save(model, out)
     # Without cross-fitting, a network's model has no summary to show.
     if hasattr(model, "summary") and model.cross_fit and len(table := model.summary()):
-        shown = table.head(_MAX_TERMS).to_string(float_format="{:.4g}".format)
+        shown = table.head(_MAX_TERMS).to_string(
+            na_rep="", float_format="{:.4g}".format
+        )
         yield f"\n{shown}\n\n{table.attrs['meaning']}\n"
     yield f"Wrote {out}."
 

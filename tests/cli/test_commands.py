@@ -240,6 +240,17 @@ def test_a_table_without_ids(stroke, run):
     assert pd.read_csv("p.csv")["id"].tolist() == list(range(2, 50))
 
 
+@pytest.mark.parametrize("again", ["", "--missing NIHSS=88"])
+def test_a_model_remembers_the_codes_for_missing_values(stroke, run, again):
+    rewrite(lambda t: t.assign(nihss=[99, 88, *t["nihss"][2:]]))
+    options = "--target mrs --features age,nihss --missing Nihss=99 --missing mrs=9"
+    run(f"fit {TABLE} {options} --out m.skdtm")
+    rewrite(lambda t: t.drop(columns="mrs"))
+    run(f"predict m.skdtm {TABLE} {again} --out p.csv")
+    missing = pd.read_csv("p.csv")["missing_inputs"]
+    assert missing[:3].tolist() == [1, int(bool(again)), 0]
+
+
 def test_fusion_of_scans_genes_and_a_table(tmp_path, monkeypatch, run, fail):
     monkeypatch.chdir(tmp_path)
     cohort = make_multimodal_cohort(
