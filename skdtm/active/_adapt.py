@@ -36,7 +36,7 @@ def adapt(
         )
     tuned = deepcopy(start)
     # Fewer rows than the last fit had count as new patients, not as appended ones.
-    tuned.validation_mask_ = np.zeros(len(y) + 1, dtype=bool)
+    tuned.validation_masks_ = np.zeros((1, len(y) + 1), dtype=bool)
     if hasattr(tuned, "cross_fit"):
         tuned.set_params(cross_fit=0)
     params = {name.split("__")[-1]: value for name, value in params.items()}

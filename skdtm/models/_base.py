@@ -81,7 +81,7 @@ class NetworkEstimator(BaseEstimator):
     verbose: int
     random_state: Any
     nets_: list[TrainingNet]
-    validation_mask_: np.ndarray
+    validation_masks_: np.ndarray
 
     def fit(
         self,
@@ -278,17 +278,19 @@ class NetworkEstimator(BaseEstimator):
         """Give a new member a starting point that depends on its training rows."""
 
     def _calibrate(self, latent: Tensor, cohort: TrainingCohort) -> None:
-        """Learn from the ensemble's latent on the rows of `validation_mask_`."""
+        """Learn from held-out latents of the rows of `validation_mask_`."""
 
     def _fit_cohort(self, cohort: TrainingCohort) -> None:
         """Train the members, weigh them and calibrate; set `nets_` last."""
-        held_out = self._validation_mask(cohort)
-        train = cohort.rows.take(cohort.shown(~held_out))
-        valid = cohort.rows.take(held_out)
+        masks = self._validation_masks(cohort)
+        splits = [
+            (cohort.rows.take(cohort.shown(~mask)), cohort.rows.take(mask))
+            for mask in masks
+        ]
         tasks = []
         earlier = [net.module_ for net in getattr(self, "nets_", [])]
         for member in range(self.n_members):
-            seed = cohort.seed()
+            seed, (train, valid) = cohort.seed(), splits[member % len(splits)]
             if member < len(earlier):
                 network = deepcopy(earlier[member])
             else:
@@ -296,25 +298,46 @@ class NetworkEstimator(BaseEstimator):
             tasks.append(Task(network, train, valid, seed))
         nets = self._train(tasks, "Training")
 
-        self.validation_mask_ = held_out
+        self.validation_masks_ = masks
         self.weights_ = np.full(len(nets), 1 / len(nets))
-        if len(valid):
-            latents = self._member_latents(valid, nets)
-            if len(nets) > 1:
-                network = nets[0].module_.cpu()
-                self.weights_ = best_weights(network, latents, valid)
-            self._calibrate(self._average(latents), cohort)
+        if masks.any():
+            self._calibrate(self._weigh(nets, cohort), cohort)
         self.nets_ = nets
 
-    def _validation_mask(self, cohort: TrainingCohort) -> np.ndarray:
-        split = cohort.split
-        earlier = getattr(self, "validation_mask_", np.zeros(0, bool))
-        if len(earlier) <= len(split.draws):
-            # In a warm start on appended rows, the earlier ones keep their side.
-            draws = split.draws.copy()
-            draws[: len(earlier)] += np.where(earlier, -1, 1)
-            split = replace(split, draws=draws)
-        return split.validation(self.validation_fraction)
+    @property
+    def validation_mask_(self) -> np.ndarray:
+        """The training rows that at least one member was validated on."""
+        return self.validation_masks_.any(axis=0)
+
+    def _n_splits(self) -> int:
+        """Say how many inner splits there are: one for all members, or one each."""
+        return 1
+
+    def _validation_masks(self, cohort: TrainingCohort) -> np.ndarray:
+        split, fraction = cohort.split, self.validation_fraction
+        earlier = getattr(self, "validation_masks_", np.zeros((0, 0), bool))
+        masks = []
+        for turn in range(self._n_splits()):
+            # Each turn holds out the rows that come after those of the last.
+            draws = (split.draws - turn * fraction) % 1
+            if turn < len(earlier) and earlier.shape[1] <= len(draws):
+                # In a warm start on appended rows, the earlier ones keep their side.
+                draws[: earlier.shape[1]] += np.where(earlier[turn], -1, 1)
+            masks.append(replace(split, draws=draws).validation(fraction))
+        return np.array(masks)
+
+    def _weigh(self, nets: list[TrainingNet], cohort: TrainingCohort) -> Tensor:
+        """Weigh the members, if they share a split, and return held-out latents."""
+        masks = self.validation_masks_
+        valid = cohort.rows.take(self.validation_mask_)
+        latents = self._member_latents(valid, nets)
+        if len(masks) > 1:
+            # No row is new to all members, so none can compare them.
+            unseen = torch.tensor(masks[:, self.validation_mask_, None])
+            return (latents * unseen).sum(0) / unseen.sum(0)
+        if len(nets) > 1:
+            self.weights_ = best_weights(nets[0].module_.cpu(), latents, valid)
+        return self._average(latents)
 
     def _new_network(self, train: Rows, seed: int) -> Network:
         with seeded(seed):

@@ -82,7 +82,10 @@ class DTMClassifier(NetworkClassifier, TransformationModel):
         Stop after this many epochs without a lower validation loss. The best
         epoch's weights are kept either way.
     validation_fraction : float, default=0.2
-        Share of the patients held out to stop training and to weigh the members.
+        Share of the patients held out to stop training.
+    inner_split : {"rotating", "shared"}, default="rotating"
+        Whether each member holds out other patients, and all count equally, or they
+        share the patients on whom their weights then minimise the loss.
     warm_start : bool, default=False
         Continue from the fitted networks, keeping classes and preprocessing.
     callbacks : list, optional
@@ -114,7 +117,7 @@ class DTMClassifier(NetworkClassifier, TransformationModel):
     nets_ : list of skorch.NeuralNet
         The members, each with its `module_` and `history`.
     weights_ : ndarray of shape (n_members,)
-        The members' weights, which minimise the validation loss.
+        The members' weights; see `inner_split`.
     n_features_in_ : int
         Number of columns seen in `fit`.
     feature_names_in_ : ndarray of shape (n_features_in_,)
@@ -170,6 +173,7 @@ class DTMClassifier(NetworkClassifier, TransformationModel):
         learning_rate: float = 1e-3,
         patience: int | None = 8,
         validation_fraction: float = 0.2,
+        inner_split: str = "rotating",
         warm_start: bool = False,
         callbacks: Sequence[Any] | None = None,
         group: str | None = None,
@@ -196,6 +200,7 @@ class DTMClassifier(NetworkClassifier, TransformationModel):
         self.learning_rate = learning_rate
         self.patience = patience
         self.validation_fraction = validation_fraction
+        self.inner_split = inner_split
         self.warm_start = warm_start
         self.callbacks = callbacks
         self.group = group

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_is_fitted, check_scalar
 from torch import nn
 
 from skdtm._validation import Interval, StrOptions, validate_params
@@ -324,6 +324,13 @@ class MultimodalFusionClassifier(FusionBase):
             there is no edge. `skdtm.plot.CausalGraphDisplay` draws it.
         """
         check_is_fitted(self)
+        check_scalar(
+            member,
+            "member",
+            Integral,
+            min_val=-len(self.nets_),
+            max_val=len(self.nets_) - 1,
+        )
         graph = deepcopy(self.nets_[member].module_.graph)
         edges = graph.solve(self.factor_correlations_[member])
         labels = (

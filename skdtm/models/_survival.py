@@ -101,7 +101,9 @@ class SurvivalCNNRegressor(RegressorMixin, TransformationModel):
     patience : int or None, default=8
         Stop after this many epochs without a lower validation loss.
     validation_fraction : float, default=0.2
-        Share of the patients held out to stop training and to weigh the members.
+        Share of the patients held out to stop training.
+    inner_split : {"rotating", "shared"}, default="rotating"
+        As in `DTMClassifier`: other validation patients for each member, or the same.
     warm_start : bool, default=False
         Continue from the fitted networks, keeping time range and preprocessing.
     callbacks : list, optional
@@ -174,6 +176,7 @@ class SurvivalCNNRegressor(RegressorMixin, TransformationModel):
         learning_rate: float = 1e-3,
         patience: int | None = 8,
         validation_fraction: float = 0.2,
+        inner_split: str = "rotating",
         warm_start: bool = False,
         callbacks: Sequence[Any] | None = None,
         group: str | None = None,
@@ -199,6 +202,7 @@ class SurvivalCNNRegressor(RegressorMixin, TransformationModel):
         self.learning_rate = learning_rate
         self.patience = patience
         self.validation_fraction = validation_fraction
+        self.inner_split = inner_split
         self.warm_start = warm_start
         self.callbacks = callbacks
         self.group = group

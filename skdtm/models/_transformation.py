@@ -43,13 +43,15 @@ class TransformationModel(ScanMixin):
         **NetworkEstimator._parameter_constraints,
         **ScanMixin._parameter_constraints,
         "distribution": [StrOptions(set(DISTRIBUTIONS))],
+        "inner_split": [StrOptions({"rotating", "shared"})],
         "cross_fit": [
             Interval(Integral, 2, None, closed="left"),
             Options(Integral, {0}),
         ],
     }
-    _structure: tuple[str, ...] = (*ScanMixin._structure, "distribution")
+    _structure: tuple[str, ...] = (*ScanMixin._structure, "distribution", "inner_split")
     distribution: str
+    inner_split: str
     cross_fit: int
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:
@@ -177,6 +179,9 @@ class TransformationModel(ScanMixin):
 
     def _recipe(self, n_rows: int) -> Recipe:
         return replace(super()._recipe(n_rows), averaging=2.0, clip=1.0)
+
+    def _n_splits(self) -> int:
+        return self.n_members if self.inner_split == "rotating" else 1
 
     def _initialise(self, network: Any, train: Rows) -> None:
         start = fit_linear(train.inputs["table"], train.targets, self.distribution)

@@ -134,7 +134,8 @@ def test_nonlinear_term_learns_a_u_shape():
 
 def test_ensemble_is_a_dtm_with_the_best_weights(data):
     X, y = data
-    model = small(n_members=3, learning_rate=0.01, threshold="gmean").fit(X, y)
+    model = small(n_members=3, learning_rate=0.01, threshold="gmean")
+    model.set_params(inner_split="shared").fit(X, y)
     X, y = X[model.validation_mask_], y[model.validation_mask_]
     view = model.view(X)
     with torch.no_grad():
@@ -147,6 +148,52 @@ def test_ensemble_is_a_dtm_with_the_best_weights(data):
         assert best <= log_loss(y, 1 / (1 + np.exp(weights @ h))) + 1e-7
     assert (model.predict_spread(X) > 0).all()
     assert 0 < model.threshold_ < 1
+
+
+def test_members_hold_out_different_patients_and_count_equally(data):
+    X, y = data
+    patient = np.arange(len(X)) // 2
+    model = small(n_members=3, learning_rate=0.01).fit(X, y, groups=patient)
+    masks = model.validation_masks_
+    np.testing.assert_allclose(model.weights_, 1 / 3)
+    assert masks.any(axis=0).sum() > 2 * masks[0].sum()
+    np.testing.assert_array_equal(masks[:, ::2], masks[:, 1::2])
+
+
+def test_each_member_stops_on_its_own_patients(data):
+    X, y = data[0].drop(columns="dwi"), data[1]
+    model = small(image=None, nonlinear="age", n_members=3).fit(X, y)
+    for net, held_out in zip(model.nets_, model.validation_masks_, strict=True):
+        with torch.no_grad():
+            h = net.module_(**model.view(X).batch(np.flatnonzero(held_out)))[:, 0]
+        best = min(net.history[:, "valid_loss"])
+        assert log_loss(y[held_out], (-h).sigmoid()) == pytest.approx(best, abs=1e-6)
+
+
+def test_threshold_comes_from_members_that_did_not_see_the_patient(data):
+    X, y = data
+    model = small(n_members=3, learning_rate=0.01, threshold="gmean").fit(X, y)
+    view = model.view(X)
+    with torch.no_grad():
+        h = np.array([net(**view.batch(range(len(X))))[:, 0] for net in view.networks])
+    h = np.ma.array(h, mask=~model.validation_masks_).mean(axis=0)
+    risk, event = 1 / (1 + np.exp(h.compressed())), np.array(y)[~h.mask] == 1
+
+    def gmean(cut):
+        return (risk[event] >= cut).mean() * (risk[~event] < cut).mean()
+
+    assert gmean(model.threshold_) == max(map(gmean, risk))
+    below, above = risk[risk < model.threshold_], risk[risk > model.threshold_]
+    assert model.threshold_ == pytest.approx((below.max() + above.min()) / 2, abs=1e-5)
+
+
+def test_warm_start_keeps_each_member_s_sides(data):
+    X, y = data
+    model = small(n_members=2, warm_start=True).fit(X[:60], y[:60])
+    sides = model.validation_masks_
+    model.set_params(n_members=3, random_state=1).fit(X, y)
+    assert model.validation_masks_.shape == (3, len(X))
+    np.testing.assert_array_equal(model.validation_masks_[:2, :60], sides)
 
 
 def test_best_weights_are_restored(data):

@@ -51,14 +51,18 @@ def make_patients(n_patients, seed):
     return X, severity + random.normal(0, 0.1, n_patients)
 
 
-def fit_tiny(name, **changes):
+def training_data(model):
     X, severity = make_patients(48, seed=0)
-    model = getattr(skdtm, name)(**{**QUICK, **SETTINGS[name], **changes})
     if hasattr(model, "predict_proba"):
         y = np.digitize(severity, [0.35, 0.65])
     else:
         y = skdtm.survival_target(900 * np.exp(-2 * severity), np.arange(48) % 4 > 0)
-    return model.fit(X if hasattr(model, "image") else X.drop(columns="scan"), y)
+    return X if hasattr(model, "image") else X.drop(columns="scan"), y
+
+
+def fit_tiny(name, **changes):
+    model = getattr(skdtm, name)(**{**QUICK, **SETTINGS[name], **changes})
+    return model.fit(*training_data(model))
 
 
 def predictions(model):

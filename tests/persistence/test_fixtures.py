@@ -7,7 +7,7 @@ from sklearn.base import BaseEstimator
 import skdtm
 from skdtm import models
 from skdtm.persistence._file import FORMAT
-from tests.persistence.make_fixtures import FOLDER, fit_tiny, predictions
+from tests.persistence.make_fixtures import FOLDER, fit_tiny, predictions, training_data
 
 ESTIMATORS = [
     name
@@ -38,3 +38,19 @@ def test_a_new_model_survives_the_round_trip(name, tmp_path):
     assert_array_equal(predictions(loaded), predictions(model))
     assert loaded.get_params().keys() == model.get_params().keys()
     assert vars(loaded).keys() == vars(model).keys()
+
+
+@pytest.mark.parametrize(
+    "path", sorted(FOLDER.glob("*/*.skdtm")), ids=lambda p: f"{p.parent.name}-{p.stem}"
+)
+def test_earlier_files_have_today_s_state_and_train_on(path):
+    model = skdtm.load(path)
+    assert vars(model).keys() == vars(fit_tiny(path.stem, max_epochs=1)).keys()
+    sides = model.validation_masks_
+    model.set_params(max_epochs=1, random_state=5).fine_tune(*training_data(model))
+    assert_array_equal(model.validation_masks_, sides)
+
+
+@pytest.mark.parametrize("name", ["DTMClassifier", "SurvivalCNNRegressor"])
+def test_members_of_format_1_shared_their_split(name):
+    assert skdtm.load(FOLDER / "format-1" / f"{name}.skdtm").inner_split == "shared"
