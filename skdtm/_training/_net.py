@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -221,7 +222,7 @@ class TrainingNet(NeuralNet):
     def _backward(self, batch: Batch) -> Tensors:
         self.optimizer_.zero_grad()
         mixed = self._recipe.autocast and self.device.type == "cuda"
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=mixed):
+        with torch.autocast("cuda", torch.bfloat16) if mixed else nullcontext():
             terms = self.module_.objective(*batch)
         first, *others = terms.values()
         loss = sum(others, first)

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -36,6 +37,10 @@ class Optimizer(torch.optim.AdamW):
         self._n_averaged = 0
         # The average while training; the latest weights while the average is in use.
         self._spare: list[Tensor] = []
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        """Add a group; torch's method first imports its compiler, which takes 1 s."""
+        self.param_groups.append({**self.defaults, **param_group})
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Drop the gradients."""
@@ -84,7 +89,7 @@ class Optimizer(torch.optim.AdamW):
 
     def clip(self, norm: float) -> None:
         """Shrink the gradient to this norm if it is longer."""
-        nn.utils.clip_grad_norm_(self._weights, norm, foreach=True)
+        nn.utils.clip_grad_norm_(self._weights, norm)
 
     @torch.no_grad()
     def average(self, horizon: float) -> None:
