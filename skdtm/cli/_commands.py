@@ -15,7 +15,7 @@ from skdtm.cli._options import (
     with_files,
     with_model,
 )
-from skdtm.cli._program import Program
+from skdtm.cli._program import Program, importing
 
 _JOBS = click.option(
     "--jobs", "n_jobs", type=int, help="Folds to fit at once; -1 for one on each core."
@@ -39,7 +39,8 @@ def main() -> None:
 @with_model
 def check(**given: Any) -> None:
     """Describe a cohort and list its faults, before any training."""
-    from skdtm._workflows._check import run_check
+    with importing():
+        from skdtm._workflows._check import run_check
 
     _show(run_check(**given))
 
@@ -77,7 +78,8 @@ def evaluate(subgroups: list[str], **given: Any) -> None:
 
     Run the same command again to resume a study that was stopped.
     """
-    from skdtm._workflows._train import run_evaluate
+    with importing():
+        from skdtm._workflows._train import run_evaluate
 
     _show(run_evaluate(subgroups=subgroups or None, **given))
 
@@ -88,7 +90,8 @@ def evaluate(subgroups: list[str], **given: Any) -> None:
 @click.option("--out", type=NEW_FILE, required=True, help="The model file to write.")
 def fit(**given: Any) -> None:
     """Fit a model on all usable patients, and save it."""
-    from skdtm._workflows._train import run_fit
+    with importing():
+        from skdtm._workflows._train import run_fit
 
     _show(run_fit(**given))
 
@@ -100,7 +103,8 @@ def fit(**given: Any) -> None:
 @click.option("--out", type=NEW_FILE, required=True, help="The CSV file to write.")
 def predict(times: list[str], **given: Any) -> None:
     """Predict for each row of a table, with a saved model."""
-    from skdtm._workflows._apply import run_predict
+    with importing():
+        from skdtm._workflows._predict import run_predict
 
     _show(run_predict(times=[click.FLOAT(time) for time in times], **given))
 
@@ -123,7 +127,8 @@ def predict(times: list[str], **given: Any) -> None:
 @click.option("--out", type=FOLDER, required=True, help="Folder for the results.")
 def explain(**given: Any) -> None:
     """Write maps and feature values that explain predictions."""
-    from skdtm._workflows._apply import run_explain
+    with importing():
+        from skdtm._workflows._explain import run_explain
 
     _show(run_explain(**given))
 
@@ -140,7 +145,8 @@ def explain(**given: Any) -> None:
 @click.option("--out", type=FOLDER, required=True, help="Folder for the results.")
 def demo(**given: Any) -> None:
     """Run a whole study on synthetic brains, with no download."""
-    from skdtm._workflows._demo import run_demo
+    with importing():
+        from skdtm._workflows._demo import run_demo
 
     _show(run_demo(**given))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from copy import deepcopy
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 import torch
@@ -72,7 +72,9 @@ class _Member(nn.Module):
             self.scans = references["image"].detach().requires_grad_()
             with torch.enable_grad():
                 new["image"], self.features = rescaled_features(
-                    self.network.backbone, inputs["image"], self.scans
+                    cast(ConvBackbone, self.network.backbone),
+                    inputs["image"],
+                    self.scans,
                 )
             old["image"] = self.features.detach()
         self.inputs, self.new = inputs, {name: x[None] for name, x in new.items()}

@@ -136,7 +136,9 @@ def _by_rules(view: ModelView, references: References) -> Iterator[Result | None
         n_references = len(next(references())["table"])
         size = max(1, _VALUES_PER_BATCH // (n_references * max(n_values, 8)))
     for rows in np.split(everyone, everyone[size::size]):
-        inputs, totals, outputs = view.batch(rows), {}, []
+        inputs = view.batch(rows)
+        totals: Shares = {}
+        outputs: list[np.ndarray] = []
         try:
             for batch in references():
                 shares, own = deep_lift(rows, inputs, batch)

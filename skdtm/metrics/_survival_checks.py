@@ -26,7 +26,7 @@ def check_probabilities(
     if np.ndim(survival) == 1 and n_times == 1:
         survival = np.asarray(survival)[:, None]
     array = check_predictions(survival, "survival", (n_samples, n_times))
-    if ((array < 0) | (array > 1)).any():
+    if array.min(initial=0) < 0 or array.max(initial=1) > 1:
         raise DataError(
             "survival must hold probabilities between 0 and 1, as given by "
             "predict_survival_function(X, times)."

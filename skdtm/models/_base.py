@@ -307,7 +307,7 @@ class NetworkEstimator(BaseEstimator):
     @property
     def validation_mask_(self) -> np.ndarray:
         """The training rows that at least one member was validated on."""
-        return self.validation_masks_.any(axis=0)
+        return np.logical_or.reduce(self.validation_masks_)
 
     def _n_splits(self) -> int:
         """Say how many inner splits there are: one for all members, or one each."""
