@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/ready
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses=2
 
-.PHONY: demo test lint docs bench
+.PHONY: demo test lint docs bench accuracy
 
 # torch goes first, so that no other package chooses its version.
 $(READY): pyproject.toml
@@ -30,3 +30,6 @@ docs: $(READY)
 
 bench: $(READY)
 	$(BIN)/python benchmarks/run.py
+
+accuracy: $(READY)
+	$(BIN)/python benchmarks/accuracy.py

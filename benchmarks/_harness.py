@@ -12,9 +12,11 @@ import argparse
 import ctypes
 import gc
 import os
+import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,6 +25,7 @@ import psutil
 from threadpoolctl import threadpool_limits
 
 _settings = argparse.Namespace(small=False, threads=os.cpu_count())
+_commands = []  # running now; their memory counts too
 
 
 @dataclass
@@ -64,7 +67,8 @@ def measure(work, repeats=1):
 
     def watch():
         while not done.wait(0.005):
-            resident.append(process.memory_info().rss)
+            with suppress(psutil.NoSuchProcess):
+                resident.append(sum(p.memory_info().rss for p in [process, *_commands]))
 
     watcher = threading.Thread(target=watch, daemon=True)
     watcher.start()
@@ -77,6 +81,17 @@ def measure(work, repeats=1):
     done.set()
     watcher.join()
     return Measurement(answer, min(times), (max(resident) - resident[0]) / 1e6)
+
+
+def command(*words):
+    """Run a program on the benchmark's threads, and return what it printed."""
+    environment = {**os.environ, "OMP_NUM_THREADS": str(_settings.threads)}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    _commands.append(psutil.Popen([*map(str, words)], env=environment, **pipes))
+    output, errors = _commands[-1].communicate()
+    if _commands.pop().returncode:
+        raise RuntimeError(errors)
+    return output
 
 
 def close(ours, theirs):
@@ -100,13 +115,18 @@ def compare(title, ours, peers, *, agree=close, target=None, repeats=1):
         verdict = agree(mine.answer, theirs.answer)
         if verdict is not None and not verdict:
             raise AssertionError(f"{title}: skdtm and {name} disagree")
-        ratio = theirs.seconds / mine.seconds
-        line = f"{_row(name, theirs)}  skdtm is {ratio:.2f}x as fast"
-        wanted = target.get(name) if isinstance(target, dict) else target
-        if wanted and not _settings.small:
-            line += f" (target {wanted}x: {'met' if ratio >= wanted else 'MISSED'})"
-        print(line, flush=True)
+        report(
+            name, theirs, mine, target.get(name) if isinstance(target, dict) else target
+        )
     return results
+
+
+def report(name, theirs, mine, target):
+    ratio = theirs.seconds / mine.seconds
+    line = f"{_row(name, theirs)}  skdtm is {ratio:.2f}x as fast"
+    if target and not _settings.small:
+        line += f" (target {target}x: {'met' if ratio >= target else 'MISSED'})"
+    print(line, flush=True)
 
 
 def _row(name, result):

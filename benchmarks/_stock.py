@@ -1,103 +1,29 @@
-"""The cases of the network benchmarks, and their peer: MONAI and ordinary torch."""
+"""The peer of the network benchmarks: MONAI and ordinary torch, without skdtm."""
 
-import argparse
-import tempfile
-from dataclasses import dataclass, replace
+import math
 
-from _harness import arguments
+import torch
 from monai import transforms
-from monai.data import CacheDataset
+from monai.data import CacheDataset, set_track_meta
 from torch import nn
 
-from skdtm import DTMClassifier, SurvivalCNNRegressor
-from skdtm.datasets import make_glioma_cohort
-from skdtm.nn import _backbone
 
-SEQUENCES = ["flair", "t1", "t1ce", "t2"]
-
-
-@dataclass(frozen=True)
-class Case:
-    estimator: type
-    shape: tuple
-    channels: int
-    batch_size: int
-    n_patients: int
-    epochs: int
-
-    def __str__(self):
-        grid = "x".join(map(str, (self.channels, *self.shape)))
-        return f"{self.estimator.__name__}, {self.n_patients} scans of {grid}"
-
-    def model(self, **parameters):
-        """Build an estimator that trains one network on every scan, like the peer."""
-        return self.estimator(
-            image=SEQUENCES[: self.channels],
-            image_shape=self.shape,
-            batch_size=self.batch_size,
-            max_epochs=self.epochs,
-            patience=None,
-            validation_fraction=0,
-            cross_fit=0,
-            device="cpu",
-            verbose=0,
-            random_state=0,
-        ).set_params(**parameters)
-
-    def write(self, folder):
-        """Write the cohort as NIfTI files, and return X and y."""
-        sequences = SEQUENCES[: self.channels]
-        frame = make_glioma_cohort(
-            self.n_patients,
-            shape=self.shape,
-            sequences=sequences,
-            folder=folder,
-            censoring=0,
-            random_state=0,
-        ).frame
-        time = frame["time"]
-        return frame[
-            sequences
-        ], time > time.median() if self.estimator is DTMClassifier else time
-
-
-CASES = {
-    "stroke": Case(DTMClassifier, (128, 128, 28), 1, 6, 18, 3),
-    "survival": Case(SurvivalCNNRegressor, (120, 120, 78), 1, 4, 8, 3),
-    "survival-4": Case(SurvivalCNNRegressor, (120, 120, 78), 4, 4, 8, 3),
-    "odd": Case(DTMClassifier, (77, 91, 45), 3, 5, 10, 3),
-    "coarse": Case(DTMClassifier, (20, 24, 17), 1, 16, 128, 5),
-}
-
-
-def run_cases(description, race, parser=None):
-    """Call ``race(case, X, y, args)`` for each case that the command line asks for."""
-    parser = parser or argparse.ArgumentParser()
-    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
-    parser.add_argument("--scale", type=int, default=1, help="multiply the cohorts")
-    args = arguments(description, parser)
-    for name in args.cases:
-        case = replace(CASES[name], n_patients=CASES[name].n_patients * args.scale)
-        if args.small:
-            shape = tuple(max(size // 6, 12) for size in case.shape)
-            case = replace(case, shape=shape, n_patients=2 * case.batch_size, epochs=2)
-        with tempfile.TemporaryDirectory() as folder:
-            race(case, *case.write(folder), args)
-
-
-def use_bfloat16(wanted, detect=_backbone._has_bfloat16):
-    """Let the backbone train in bfloat16 where it can, or hold it to float32."""
-    _backbone._has_bfloat16 = lambda device: wanted and detect(device)
-
-
-def stock_backbone(backbone):
-    """Copy the weights of a `ConvBackbone` into the layers that papers list."""
-    layers = []
-    for block in backbone.blocks:
-        conv = nn.Conv3d(block.conv.in_channels, block.conv.out_channels, 3, padding=1)
-        conv.load_state_dict(block.conv.state_dict())
+def stock_backbone(weights):
+    """Put each convolution's weight and bias into the layers that papers list."""
+    layers, weights = [], iter(weights)
+    for weight, bias in zip(weights, weights, strict=True):
+        conv = nn.Conv3d(weight.shape[1], len(weight), 3, padding=1)
+        conv.load_state_dict({"weight": weight, "bias": bias})
         layers += [conv, nn.ReLU(inplace=True), nn.MaxPool3d(2, ceil_mode=True)]
     return nn.Sequential(*layers, nn.AdaptiveAvgPool3d(1), nn.Flatten())
+
+
+def stock_network(weights, layout=torch.contiguous_format):
+    head = []
+    for width in (len(weights[-1]), 128):
+        head += [nn.Linear(width, 128), nn.ReLU(), nn.Dropout(0.3)]
+    network = nn.Sequential(stock_backbone(weights), *head, nn.Linear(128, 1))
+    return network.to(memory_format=layout)
 
 
 def monai_scans(X, threads, *random_steps):
@@ -117,3 +43,36 @@ def monai_scans(X, threads, *random_steps):
         progress=False,
         copy_cache=False,
     )
+
+
+def monai_affine(shape, probability, rotation, shift, zoom):
+    return transforms.RandAffine(
+        prob=probability,
+        rotate_range=[math.radians(rotation)] * 3,
+        translate_range=[shift * size for size in shape],
+        scale_range=[zoom] * 3,
+        spatial_size=shape,
+        padding_mode="border",
+        cache_grid=True,
+    )
+
+
+def stock_loop(network, scans, y, epochs, batch_size, layout, bfloat16=False):
+    """Train as most papers' code does, and return the shape of every batch."""
+    target = torch.tensor(y.to_numpy("float32") / float(y.max()))
+    data = torch.utils.data.StackDataset(scans, target)
+    set_track_meta(False)
+    optimizer = torch.optim.AdamW(network.parameters(), fused=True)
+    batches = []
+    for _ in range(epochs):
+        for image, label in torch.utils.data.DataLoader(data, batch_size, shuffle=True):
+            optimizer.zero_grad()
+            with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
+                logit = network(image.to(memory_format=layout))[:, 0]
+            nn.functional.binary_cross_entropy_with_logits(
+                logit.float(), label
+            ).backward()
+            optimizer.step()
+            batches.append(tuple(image.shape))
+    set_track_meta(True)
+    return batches

@@ -13,8 +13,8 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+from _cohorts import baseline, ist_tasks, soop_subtype
 from _harness import arguments
-from _subtype_tasks import baseline, ist_tasks, soop_task
 from scipy import stats
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score, log_loss, roc_auc_score
@@ -118,7 +118,7 @@ def main():
     warnings.filterwarnings("ignore", ".*no training row had", DataWarning)
     n_splits, epochs, step = (2, 1, 20) if args.small else (args.splits, 100, 100)
     sizes = (200, 200) if args.small else (2310, 6000)
-    tasks = ist_tasks() | {"SOOP subtype": soop_task(150 if args.small else None)}
+    tasks = ist_tasks() | {"SOOP subtype": soop_subtype(150 if args.small else None)}
     for task, (X, y) in tasks.items():
         y = pd.factorize(y, sort=True)[0]
         cv = StratifiedShuffleSplit(

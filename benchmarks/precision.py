@@ -9,13 +9,13 @@ import sys
 
 import pandas as pd
 import torch
-from _harness import shared_data
-from _stock import use_bfloat16
+from _cases import use_bfloat16
+from _cohorts import soop_outcome
 from scipy import stats
 from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.model_selection import RepeatedStratifiedKFold
 
-from skdtm import DTMClassifier, read_cohort
+from skdtm import DTMClassifier
 from skdtm.datasets import make_stroke_cohort
 from skdtm.nn._backbone import _has_bfloat16
 
@@ -30,10 +30,8 @@ def phantoms(n_pairs):
 
 def soop(n_pairs):
     """Predict mRS > 2 from the lesion mask alone, over repeated five-fold splits."""
-    images = {"lesion": "lesions/bwsr{participant_id}_lesion.nii.gz"}
-    cohort = read_cohort(shared_data("soop/participants.tsv"), images=images)
-    cohort = cohort.dropna(subset=["lesion", "gs_rankin_6isdeath"])
-    X, y = cohort[["lesion"]], cohort["gs_rankin_6isdeath"] > 2
+    X, mrs = soop_outcome()
+    X, y = X[["lesion"]], mrs > 2
     splits = RepeatedStratifiedKFold(n_repeats=n_pairs, random_state=0).split(X, y)
     for _ in range(n_pairs):
         yield {"image": "lesion", "image_shape": (20, 24, 17)}, X, y, *next(splits)

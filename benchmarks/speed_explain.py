@@ -1,101 +1,142 @@
-"""Time occlusion and Grad-CAM beside Captum, on the DTM paper's network and grid.
+"""Time occlusion and Grad-CAM beside Captum, on the DTM paper's network.
 
 Captum runs twice: on ordinary torch layers, and on skdtm's own fused backbone. Its
 occlusion on ordinary layers is timed on some windows and scaled to all of them.
 skdtm's times start from the DataFrame; Captum's from a ready tensor.
 """
 
-import resource
+import math
 import time
 from contextlib import nullcontext, suppress
 from functools import partial
 
 import numpy as np
 import torch
-from _harness import arguments, compare, measure
+from _harness import Measurement, arguments, compare, measure, report
 from captum import attr
 from torch.nn import functional as F
 
 from skdtm import DTMClassifier
-from skdtm.datasets import make_stroke_cohort
+from skdtm.datasets import make_glioma_cohort
 from skdtm.explain import GradCAM, Occlusion
 from skdtm.nn import plain
 
-args = arguments(__doc__)
-SHAPE = (38, 38, 10) if args.small else (128, 128, 28)
-WINDOW, STRIDE = (18, 18, 4), (10, 10, 3)
-# Layer, gradients and the width of a cell, from the default to the paper's.
-GRADCAMS = [
-    ("blocks.1", "local", 4),
-    ("blocks.1", "mean", 4),
-    ("blocks.3.conv", "mean", 8),
+# Sequences, grid, window and stride. The first is the paper's.
+CASES = [
+    (["t2"], (128, 128, 28), (18, 18, 4), (10, 10, 3)),
+    (["t1", "t2", "flair"], (53, 63, 46), (12, 12, 12), (8, 8, 8)),
+    (["t2"], (20, 24, 17), (3, 3, 2), (2, 2, 2)),
 ]
-N_WINDOWS = np.prod(-(-np.subtract(SHAPE, WINDOW) // STRIDE) + 1)
-BATCH_SIZES, N_TIMED = (1, 2, 4, 8), 16
-
-frame = make_stroke_cohort(16, shape=SHAPE, lesion_effect=3, random_state=0).frame
-X = frame[["dwi", "age"]]
-model = DTMClassifier(
-    "dwi", max_epochs=2, validation_fraction=0, cross_fit=0, verbose=0, random_state=0
-)
-model.fit(X, frame["poor_outcome"])
-X = X[:8]
-view = model.view(X, target=1)
-network = view.networks[0].requires_grad_(False)
-images, tables = (view.batch(np.arange(len(X)))[name] for name in ("image", "table"))
-assert (images != 0).all(), "no window may be skipped as blank"
+# Layer, gradients and the width of a cell: the default, and the paper's.
+GRADCAMS = [("blocks.1", "local", 4), ("blocks.3.conv", "mean", 8)]
+BATCH_SIZES = (1, 2, 4, 8)
 
 
-def probability(image, table):
-    latent = network(image, table=table.expand(len(image), -1))
-    return view.scalar(latent.double(), [0] * len(image))
+class Race:
+    """A trained model, eight patients, and the same as tensors for Captum."""
 
+    def __init__(self, sequences, shape, window, stride):
+        self.shape, self.window, self.stride = shape, window, stride
+        self.title = "x".join(map(str, (len(sequences), *shape)))
+        frame = make_glioma_cohort(
+            16, shape=shape, sequences=sequences, random_state=0
+        ).frame
+        X, y = frame[[*sequences, "age"]], frame["time"] > frame["time"].median()
+        self.model = DTMClassifier(
+            sequences, max_epochs=2, validation_fraction=0, cross_fit=0, verbose=0
+        )
+        self.model.set_params(random_state=0).fit(X, y)
+        self.X, self.view = X[:8], self.model.view(X[:8], target=True)
+        self.network = self.view.networks[0].requires_grad_(False)
+        batch = self.view.batch(range(8))
+        self.images, self.tables = batch["image"], batch["table"]
+        assert (self.images != 0).all(), "no window may be skipped as blank"
 
-def captum_occlusion(batch_size, function=probability):
-    return (
-        attr.Occlusion(lambda image: function(image, tables[:1]))
-        .attribute(
-            images[:1], (1, *WINDOW), (1, *STRIDE), perturbations_per_eval=batch_size
-        )[0, 0]
-        .numpy()
-    )
+    def probability(self, image, table):
+        latent = self.network(image, table=table.expand(len(image), -1))
+        return self.view.scalar(latent.double(), [0] * len(image))
 
+    def captum_occlusion(self, batch_size, watch=lambda: None):
+        def function(image):
+            watch()
+            return self.probability(image, self.tables[:1])
 
-def seconds_per_window(batch_size):
-    """Stop Captum after some windows; its clean pass and first batch are not timed."""
-    stamps = []
+        channels = self.images.shape[1]
+        maps = attr.Occlusion(function).attribute(
+            self.images[:1],
+            (channels, *self.window),
+            (channels, *self.stride),
+            perturbations_per_eval=batch_size,
+        )
+        return maps[0, 0].numpy()
 
-    def stopping(image, table):
-        stamps.append(time.perf_counter())
-        if len(stamps) == 3 + N_TIMED // batch_size:
-            raise InterruptedError
-        return probability(image, table)
+    def seconds_per_window(self, batch_size):
+        """Stop Captum after a few batches, of which the first is not timed."""
+        stamps, n_batches = [], max(16 // batch_size, 2)
 
-    with suppress(InterruptedError):
-        measure(lambda: captum_occlusion(batch_size, stopping))
-    return (stamps[-1] - stamps[2]) / N_TIMED
+        def watch():
+            stamps.append(time.perf_counter())
+            if len(stamps) == 3 + n_batches:
+                raise InterruptedError
 
+        with suppress(InterruptedError):
+            measure(partial(self.captum_occlusion, batch_size, watch))
+        return (stamps[-1] - stamps[2]) / (n_batches * batch_size)
 
-def best_batch_size(context):
-    with context:
-        times = {size: seconds_per_window(size) for size in BATCH_SIZES}
-    return min(times, key=times.get), min(times.values())
+    def best_batch_size(self, context):
+        sizes = [*BATCH_SIZES, *[32] * (math.prod(self.shape) < 10**5)]
+        with context:
+            times = {size: self.seconds_per_window(size) for size in sizes}
+        return min(times, key=times.get), min(times.values())
 
+    def occlusion(self, target):
+        explainer = Occlusion(
+            self.model, window=self.window, stride=self.stride, target=True
+        )
+        n = np.prod(-(-np.subtract(self.shape, self.window) // self.stride) + 1)
+        size, _ = self.best_batch_size(nullcontext())
+        ours = compare(
+            f"Occlusion, {n} windows of {self.title}",
+            lambda: explainer.explain(self.X[:1]).maps[0],
+            {"Captum, fused backbone": partial(self.captum_occlusion, size)},
+            agree=same_maps,
+            target=2,
+        )["skdtm"]
+        size, seconds = self.best_batch_size(plain(self.network))
+        scaled = Measurement(None, seconds * n, math.nan)
+        report(f"Captum, batch {size}, scaled", scaled, ours, target)
 
-def captum_gradcam(layer, gradients, cell, batch_size):
-    kind = attr.LayerGradCam if gradients == "mean" else attr.LayerGradientXActivation
-    method = kind(probability, network.backbone.get_submodule(layer))
-    with plain(network):
-        cells = [
-            method.attribute(image.requires_grad_(), additional_forward_args=table).sum(
-                1, keepdim=True
-            )
-            for image, table in zip(
-                images.split(batch_size), tables.split(batch_size), strict=True
-            )
+    def captum_gradcam(self, layer, gradients, cell, batch_size):
+        kinds = {"mean": attr.LayerGradCam, "local": attr.LayerGradientXActivation}
+        module = self.network.backbone.get_submodule(layer)
+        method = kinds[gradients](self.probability, module)
+        batches = (x.split(batch_size) for x in (self.images, self.tables))
+        with plain(self.network):
+            cells = [
+                method.attribute(image.requires_grad_(), additional_forward_args=table)
+                .detach()
+                .sum(1, keepdim=True)
+                for image, table in zip(*batches, strict=True)
+            ]
+        fine = F.interpolate(torch.cat(cells), scale_factor=cell, mode="trilinear")
+        return fine[:, 0, *map(slice, self.shape)].numpy()
+
+    def gradcam(self, layer, gradients, cell):
+        explainer = GradCAM(
+            self.model, layer=layer, gradients=gradients, signed=True, target=True
+        )
+        peers = [
+            partial(self.captum_gradcam, layer, gradients, cell, n) for n in BATCH_SIZES
         ]
-    fine = F.interpolate(torch.cat(cells).detach(), scale_factor=cell, mode="trilinear")
-    return fine[:, 0, : SHAPE[0], : SHAPE[1], : SHAPE[2]].numpy()
+        best = min(peers, key=lambda peer: measure(peer, 2).seconds)
+        compare(
+            f"Grad-CAM at {layer}, {gradients} gradients, 8 scans of {self.title}",
+            lambda: explainer.explain(self.X).maps,
+            {f"Captum, batch {best.args[-1]}": best},
+            agree=same_maps,
+            target=2,
+            repeats=3,
+        )
 
 
 def same_maps(ours, theirs):
@@ -104,45 +145,9 @@ def same_maps(ours, theirs):
     return error < 1e-3
 
 
-def occlusion(stride=STRIDE):
-    explainer = Occlusion(model, window=WINDOW, stride=stride, target=1)
-    return explainer.explain(X[:1]).maps[0]
-
-
-def gradcam(layer=None, gradients="local"):
-    explainer = GradCAM(model, layer=layer, gradients=gradients, signed=True, target=1)
-    return explainer.explain(X).maps
-
-
-def time_occlusion():
-    first, ours = measure(occlusion), measure(occlusion, repeats=3)
-    dense = measure(partial(occlusion, (5, 5, 2)))
-    print(f"\nOcclusion, {N_WINDOWS} windows at {SHAPE} ({args.threads} threads)")
-    print(f"  skdtm: {ours.seconds:.3f} s, or {first.seconds:.3f} s on the first call")
-    print(f"  memory: {ours.peak_mb:.0f} MB; {dense.peak_mb:.0f} MB at stride 5, 5, 2")
-    measure(gradcam)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    print(f"  peak of the process, after training and Grad-CAM too: {peak:.2f} GB")
-
-    def report(name, seconds):
-        print(
-            f"  {name}: {seconds:.1f} s; skdtm is {seconds / ours.seconds:.0f}x as fast"
-        )
-
-    size, seconds = best_batch_size(plain(network))
-    report(f"Captum, batch {size}, scaled from {N_TIMED} windows", seconds * N_WINDOWS)
-    size, _ = best_batch_size(nullcontext())
-    fused = measure(partial(captum_occlusion, size))
-    report(f"Captum on the fused backbone, batch {size}, all windows", fused.seconds)
-    assert same_maps(ours.answer, fused.answer)
-
-
-time_occlusion()
-for layer, gradients, cell in GRADCAMS:
-    peers = {
-        f"Captum, batch {n}": partial(captum_gradcam, layer, gradients, cell, n)
-        for n in BATCH_SIZES
-    }
-    title = f"Grad-CAM at {layer}, {gradients} gradients, {len(X)} scans"
-    ours = partial(gradcam, layer, gradients)
-    compare(title, ours, peers, agree=same_maps, target=2, repeats=2)
+if __name__ == "__main__":
+    for case in CASES[-1:] if arguments(__doc__).small else CASES:
+        race = Race(*case)
+        race.occlusion(target=75 if case == CASES[0] else 2)
+        for settings in GRADCAMS:
+            race.gradcam(*settings)

@@ -1,17 +1,19 @@
-"""Cost of the fusion model's dropout passes, its graph layer, and a large graph."""
+"""The fusion model's dropout passes, explainers and graph layer, and a large graph."""
 
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import psutil
+import shap
 import torch
 from _harness import arguments, compare, measure
 from torch_geometric.nn import GCNConv
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.utils import to_torch_csr_tensor
 
-from skdtm import MultimodalFusionClassifier
+from skdtm import MultimodalFusionClassifier, explain
 from skdtm.datasets import make_multimodal_cohort
 from skdtm.io import GeneGraph
 from skdtm.nn import GraphConvolution, NormalizedAdjacency
@@ -42,6 +44,42 @@ def dropout_passes(n_patients):
             for call in (model.predict_proba, model.predict_uncertainty)
         )
         print(f"  {name:<24}{once:8.4f} s {fifty:8.4f} s  {fifty / once:.2f}x")
+
+
+def explainers(shape, n_patients):
+    cohort = make_multimodal_cohort(100, shape=shape, random_state=0)
+    clinical = ["age", "marker", "albumin"]
+    X = cohort.frame[["scan", *clinical, *cohort.genes]]
+    model = MultimodalFusionClassifier(
+        "scan", genes=cohort.genes, gene_graph=cohort.gene_graph, verbose=0
+    )
+    grid = "x".join(map(str, shape))
+    fit = partial(model.set_params(random_state=0).fit, X, cohort.frame["outcome"])
+    compare(f"Fusion fit, 100 patients, {grid}", fit, {})
+    X, background = X[:n_patients], X[-4:]
+
+    def with_shap(row):
+        def risk(values):
+            patient = X.iloc[[row] * len(values)]
+            columns = dict(zip(clinical, values.T, strict=True))
+            return model.predict_proba(patient.assign(**columns))[:, 1]
+
+        explainer = shap.ExactExplainer(risk, background[clinical].to_numpy())
+        return explainer(X[clinical].to_numpy()[[row]], silent=True).values[0]
+
+    with_shap(0)  # numba compiles
+    ours = explain.ClinicalSHAP(model, background=background, target=1)
+    compare(
+        f"ClinicalSHAP, {n_patients} patients, {grid}",
+        lambda: ours.explain(X).features,
+        {"shap": lambda: [with_shap(row) for row in range(n_patients)]},
+        agree=partial(np.allclose, atol=1e-5),
+        target=2,
+    )
+    # No library explains this network's attention, or its genes beside other inputs.
+    for name in ("AttentionRelevance", "GeneExplainer", "UnifiedExplainer"):
+        work = partial(getattr(explain, name)(model).explain, X)
+        compare(f"{name}, {n_patients} patients, {grid}", work, {})
 
 
 def random_graph(n_genes, n_edges):
@@ -99,5 +137,8 @@ if __name__ == "__main__":
     args = arguments(__doc__)
     graph = random_graph(*((300, 2000) if args.small else (20_000, 500_000)))
     dropout_passes(60 if args.small else 500)
+    explainers((16, 16, 16), 4)
+    if not args.small:
+        explainers((45, 54, 45), 32)
     large_graph(graph, 60 if args.small else 400)
     graph_layer(graph)

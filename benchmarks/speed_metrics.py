@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from _harness import arguments, compare, measure
+from _harness import arguments, compare
 from scipy import stats
 from scipy.special import expit
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import brier_score_loss, log_loss, roc_auc_score
 
 from skdtm import DTMClassifier, evaluate
-from skdtm.metrics import auc_interval
+from skdtm.metrics import auc_interval, classification_metrics
 
 
 def make_cohort(n):
@@ -46,19 +46,11 @@ def vectorised_scipy(y, score, n_resamples):
     return auc(y, score, 0), *result.confidence_interval
 
 
-def whole_study(X, y):
-    with tempfile.TemporaryDirectory() as out:
-        study = evaluate(DTMClassifier(), X, y, out=out, verbose=False)
-        study.to_html(Path(out) / "report.html")
-
-
-def main():
-    args = arguments(__doc__)
-    n_resamples = 50 if args.small else 1000
-    X, y = make_cohort(2000)
+def bootstrap(n, n_resamples):
+    X, y = make_cohort(n)
     work = y, X["x0"].to_numpy(), n_resamples
     compare(
-        f"{n_resamples} bootstrap draws of AUC on 2,000 patients",
+        f"{n_resamples} bootstrap draws of AUC on {n} patients",
         partial(auc_interval, *work),
         {
             "loop over roc_auc_score": partial(loop, *work),
@@ -68,11 +60,37 @@ def main():
         repeats=3,
     )
 
-    print("\nTen folds of logistic regression, 1,000 draws, files and report")
-    for n in [500] if args.small else [2000, 20_000, 200_000]:
-        result = measure(partial(whole_study, *make_cohort(n)))
-        print(f"  {n:>7,} rows {result.seconds:8.1f} s {result.peak_mb:7.0f} MB")
+    risk = expit(work[1])
+    scorers = {"auc": roc_auc_score, "nll": log_loss, "brier": brier_score_loss}
+
+    def three_intervals():
+        draws = np.random.default_rng(0).integers(n, size=(n_resamples, n))
+        scores = [[f(y[i], risk[i]) for f in scorers.values()] for i in draws]
+        return np.quantile(scores, [0.025, 0.975], axis=0).T
+
+    compare(
+        f"Intervals of all metrics, against a loop over three, {n} patients",
+        lambda: classification_metrics(y, risk, n_resamples=n_resamples).loc[
+            list(scorers), ["ci_low", "ci_high"]
+        ],
+        {"scikit-learn": three_intervals},
+        target=2,
+    )
+
+
+def whole_study(n):
+    """Time ten folds of logistic regression with 1,000 draws, then the report."""
+    with tempfile.TemporaryDirectory() as out:
+        run = partial(
+            evaluate, DTMClassifier(), *make_cohort(n), out=out, verbose=False
+        )
+        study = compare(f"A study of {n} rows", run, {})["skdtm"].answer
+        compare("Its report", partial(study.to_html, Path(out) / "report.html"), {})
 
 
 if __name__ == "__main__":
-    main()
+    small = arguments(__doc__).small
+    for n in [200] if small else [200, 2000]:
+        bootstrap(n, 50 if small else 1000)
+    for n in [500] if small else [2000, 20_000, 200_000]:
+        whole_study(n)

@@ -4,8 +4,9 @@ from functools import partial
 
 import numpy as np
 import torch
+from _cases import run_cases
 from _harness import compare
-from _stock import monai_scans, run_cases, stock_backbone
+from _stock import monai_scans, stock_backbone
 from sklearn.base import is_classifier
 
 from skdtm.io._cache import clear_cache
@@ -20,7 +21,7 @@ def ours(model, X):
 def stock_loop(model, X, view, threads, layout):
     """Run the model's weights in stock layers, then its own small head."""
     network = view.networks[0]
-    backbone = stock_backbone(network.backbone).to(memory_format=layout)
+    backbone = stock_backbone(network.backbone.parameters()).to(memory_format=layout)
     batches = torch.utils.data.DataLoader(monai_scans(X, threads), model.batch_size)
     features = torch.cat(
         [backbone(image.to(memory_format=layout)) for image in batches]

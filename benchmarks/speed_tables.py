@@ -1,4 +1,4 @@
-"""Time and memory of reading and encoding tables, up to ten times the usual size."""
+"""Read, rank and predict from tables, beside pandas, XGBoost, statsmodels and modAL."""
 
 import tempfile
 from functools import partial
@@ -6,10 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from _harness import arguments, measure
+from _harness import arguments, compare
+from modAL.uncertainty import margin_sampling
+from statsmodels.miscmodels.ordinal_model import OrderedModel
+from xgboost import XGBClassifier
 
-from skdtm import read_cohort
-from skdtm.preprocessing._encoder import TableEncoder
+from skdtm import DTMClassifier, XGBFeatureRanker, read_cohort
+from skdtm.active import mixed_uncertainty_sampling
 
 
 def make_table(n_rows, n_numbers, n_categories):
@@ -20,21 +23,64 @@ def make_table(n_rows, n_numbers, n_categories):
     return table.rename(index="sub-{}".format).rename_axis("participant_id")
 
 
-def main():
-    shrink = 50 if arguments(__doc__).small else 1
-    sizes = [(20_000, 20, 5), (200_000, 20, 5), (500, 2_000, 0), (500, 20_000, 0)]
-    print("   rows  columns   file MB   read s  peak MB  encode s  peak MB")
+def reading(*size):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "cohort.csv"
-        for n_rows, n_numbers, n_categories in sizes:
-            make_table(n_rows // shrink, n_numbers, n_categories).to_csv(path)
-            read = measure(partial(read_cohort, path))
-            encode = measure(partial(TableEncoder().fit_transform, read.answer))
-            print(
-                f"{len(read.answer):7} {read.answer.shape[1]:8} "
-                f"{path.stat().st_size / 1e6:9.0f} {read.seconds:8.2f} "
-                f"{read.peak_mb:8.0f} {encode.seconds:9.2f} {encode.peak_mb:8.0f}"
-            )
+        make_table(*size).to_csv(path)
+        compare(
+            f"Reading {size[0]} x {sum(size[1:])}, {path.stat().st_size / 1e6:.1f} MB",
+            partial(read_cohort, path),
+            {"pandas.read_csv": partial(pd.read_csv, path, index_col=0)},
+            agree=partial(pd.testing.assert_frame_equal, check_dtype=False),
+            target=2,
+            repeats=1 if size[0] * size[1] > 10**6 else 3,
+        )
+
+
+def modelling(n_rows, n_columns, threads):
+    X, size = make_table(n_rows, n_columns, 0), f"{n_rows} x {n_columns}"
+    noise = np.random.default_rng(0).logistic(0, 5, n_rows)
+    y = np.digitize(X["number0"] + noise, [40, 50, 60])
+
+    ranker = XGBFeatureRanker(validation_fraction=0, n_jobs=threads)
+    names = "n_estimators", "max_depth", "learning_rate", "n_jobs"
+    trees = XGBClassifier(max_bin=64, **{name: getattr(ranker, name) for name in names})
+    compare(
+        f"Ranking {size}",
+        lambda: ranker.fit(X, y).feature_importances_,
+        {"XGBClassifier": lambda: trees.fit(X, y).feature_importances_},
+        agree=partial(np.allclose, atol=0.01),
+        target=2,
+        repeats=2,
+    )
+
+    model, scaled = DTMClassifier().fit(X, y), (X - X.mean()) / X.std()
+    peer = OrderedModel(y, scaled, distr="logit").fit(method="bfgs", disp=False)
+    compare(
+        f"Ordinal prediction, {size}",
+        partial(model.predict_proba, X),
+        {"statsmodels": lambda: peer.predict((X - X.mean()) / X.std())},
+        agree=partial(np.allclose, atol=1e-3),
+        target=2,
+        repeats=5,
+    )
+    compare(
+        f"Choosing 20 patients to label, {size}",
+        partial(mixed_uncertainty_sampling, model, X, 20, alpha=0),
+        {"modAL": partial(margin_sampling, model, X, 20)},
+        agree=lambda ours, theirs: set(ours) == set(theirs),
+        target=2,
+        repeats=5,
+    )
+
+
+def main():
+    args = arguments(__doc__)
+    large = [(20_000, 20, 5), (200_000, 20, 5), (500, 2_000, 0), (500, 20_000, 0)]
+    for size in [(500, 20, 5), *large * (not args.small)]:
+        reading(*size)
+    for size in [(500, 10), *[(20_000, 25)] * (not args.small)]:
+        modelling(*size, args.threads)
 
 
 if __name__ == "__main__":

@@ -1,15 +1,13 @@
 """Train from NIfTI files, with augmentation, beside MONAI and a stock torch loop."""
 
 import argparse
-import math
 from functools import partial
 
-import monai
 import torch
+from _cases import CASES, run_cases, use_bfloat16
 from _harness import compare
-from _stock import monai_scans, run_cases, stock_backbone, use_bfloat16
+from _stock import monai_affine, monai_scans, stock_backbone, stock_loop, stock_network
 from skorch.callbacks import Callback
-from torch import nn
 
 from skdtm.io._cache import clear_cache
 from skdtm.nn import Augment
@@ -34,44 +32,10 @@ def ours(case, X, y):
     return CountScans.batches
 
 
-def stock_network(backbone, layout=torch.contiguous_format):
-    head = []
-    for width in (backbone.out_features, 128):
-        head += [nn.Linear(width, 128), nn.ReLU(), nn.Dropout(0.3)]
-    network = nn.Sequential(stock_backbone(backbone), *head, nn.Linear(128, 1))
-    return network.to(memory_format=layout)
-
-
-def stock_loop(case, X, y, threads, network, layout, bfloat16=False):
-    """Train as most papers' code does, and return the shape of every batch."""
-    affine = monai.transforms.RandAffine(
-        prob=AUGMENT.probability,
-        rotate_range=[math.radians(AUGMENT.rotation)] * 3,
-        translate_range=[AUGMENT.shift * size for size in case.shape],
-        scale_range=[AUGMENT.zoom] * 3,
-        spatial_size=case.shape,
-        padding_mode="border",
-        cache_grid=True,
-    )
-    target = torch.tensor(y.to_numpy("float32") / float(y.max()))
-    data = torch.utils.data.StackDataset(monai_scans(X, threads, affine), target)
-    monai.data.set_track_meta(False)
-    optimizer = torch.optim.AdamW(network.parameters(), fused=True)
-    batches = []
-    for _ in range(case.epochs):
-        for image, label in torch.utils.data.DataLoader(
-            data, case.batch_size, shuffle=True
-        ):
-            optimizer.zero_grad()
-            with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
-                logit = network(image.to(memory_format=layout))[:, 0]
-            nn.functional.binary_cross_entropy_with_logits(
-                logit.float(), label
-            ).backward()
-            optimizer.step()
-            batches.append(tuple(image.shape))
-    monai.data.set_track_meta(True)
-    return batches
+def stock(case, X, y, threads, network, layout, bfloat16=False):
+    ranges = AUGMENT.probability, AUGMENT.rotation, AUGMENT.shift, AUGMENT.zoom
+    scans = monai_scans(X, threads, monai_affine(case.shape, *ranges))
+    return stock_loop(network, scans, y, case.epochs, case.batch_size, layout, bfloat16)
 
 
 def check_gradients(model, X):
@@ -82,7 +46,7 @@ def check_gradients(model, X):
     def gradients(module):
         return torch.autograd.grad(module(image).square().sum(), [*module.parameters()])
 
-    expected = gradients(stock_backbone(backbone))
+    expected = gradients(stock_backbone(backbone.parameters()))
     # Rounding to bfloat16 moves some maxima to a neighbouring voxel.
     for training, tolerance in [(False, 0.005), (True, 0.2)]:
         for mine, theirs in zip(
@@ -104,8 +68,8 @@ def race(case, X, y, args):
     clear_cache()
 
     def peer(layout, prepare=lambda network: network, **options):
-        network = prepare(stock_network(backbone, layout))
-        return partial(stock_loop, case, X, y, args.threads, network, layout, **options)
+        network = prepare(stock_network([*backbone.parameters()], layout))
+        return partial(stock, case, X, y, args.threads, network, layout, **options)
 
     peers = {
         "stock": peer(torch.contiguous_format),
@@ -113,7 +77,7 @@ def race(case, X, y, args):
     }
     if bfloat16:
         peers["channels-last, bfloat16"] = peer(torch.channels_last_3d, bfloat16=True)
-    if args.compile:
+    if case.shape == CASES["stroke"].shape:  # each shape takes a minute to compile
         peers["torch.compile"] = peer(torch.channels_last_3d, torch.compile)
         peers["torch.compile"]()  # compiling is not timed
     precision = "bfloat16" if bfloat16 else "float32"
@@ -130,5 +94,4 @@ def race(case, X, y, args):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("--float32", action="store_true", help="never use bfloat16")
-    parser.add_argument("--compile", action="store_true", help="add torch.compile")
     run_cases(__doc__, race, parser)
