@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import nibabel
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from tqdm.auto import tqdm
+from zlib_ng import gzip_ng
 
 import skdtm.explain
 from skdtm._workflows._inputs import Files
@@ -92,11 +92,13 @@ def _file_stems(ids: pd.Index) -> list[str]:
 
 
 def _write_map(explanation: Any, position: int, stem: Path) -> str:
+    # Hard compression and an automatic layout would each take longer than the map.
     volume = stem.with_suffix(".nii.gz")
     with atomic_write(volume) as draft:
-        nibabel.save(explanation.to_nifti(position), draft)
-    figure = Figure(figsize=(9, 3.4), layout="constrained")
-    explanation.plot(position, ax=figure.add_subplot())
+        content = explanation.to_nifti(position).to_bytes()
+        draft.write_bytes(gzip_ng.compress(content, compresslevel=2, mtime=0))
+    figure = Figure(figsize=(9, 3.4))
+    explanation.plot(position, ax=figure.add_axes((0.01, 0.03, 0.85, 0.87)))
     with atomic_write(stem.with_suffix(".png")) as draft:
-        figure.savefig(draft, dpi=110)
+        figure.savefig(draft, dpi=110, pil_kwargs={"compress_level": 1})
     return volume.name
