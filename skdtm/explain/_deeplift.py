@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from contextlib import nullcontext
 from copy import deepcopy
 from typing import TYPE_CHECKING, cast
 
@@ -13,6 +14,7 @@ from torch import Tensor, nn
 from skdtm.explain._base import Inputs, Shares, blend
 from skdtm.nn import ConvBackbone, Network, plain
 from skdtm.nn._rescale import rescaled_features
+from skdtm.nn._threads import one_thread
 
 if TYPE_CHECKING:
     from skdtm.models import ModelView
@@ -40,9 +42,11 @@ class DeepLift:
         Returns shares of shape (patients, members, ...), and for each patient their
         own output followed by each reference's.
         """
-        latents = [member.prepare(inputs, references) for member in self.members]
-        outputs, secants = _secants(self.view, rows, blend(self.view, latents))
-        members = [member.share(secants) for member in self.members]
+        # The fused blocks share out the cores, and torch's idle threads slow them.
+        with one_thread() if self.members[0].fused else nullcontext():
+            latents = [member.prepare(inputs, references) for member in self.members]
+            outputs, secants = _secants(self.view, rows, blend(self.view, latents))
+            members = [member.share(secants) for member in self.members]
         shares = {n: np.stack([own[n] for own in members], 1) for n in references}
         return shares, outputs.T.cpu().numpy()
 

@@ -11,6 +11,7 @@ from torch.nn.functional import pad
 
 from skdtm.nn._distributions import DISTRIBUTIONS
 from skdtm.nn._likelihood import log_likelihood
+from skdtm.nn._threads import one_thread
 
 # Curvatures are per unit of weight, for columns of about unit variance.
 _RIDGE = 1e-12  # keeps the Hessian invertible, and moves no estimate visibly
@@ -35,6 +36,7 @@ class LinearFit:
     log_likelihood: float
 
 
+@one_thread()  # these steps are too small to share: two threads took 1.6 times as long
 def fit_linear(
     table: Tensor,
     targets: Mapping[str, Tensor],
