@@ -54,17 +54,14 @@ class Files:
         )
 
     def missing_codes(self, columns: Iterable[str]) -> dict[str, list[str]]:
-        """Return the codes given for any of these columns, spelt as they are."""
-        spelling = {tidy(name).casefold(): name for name in columns}
-        return {
-            spelling[key]: list(codes)
-            for name, codes in self.options.get("missing", {}).items()
-            if (key := tidy(name).casefold()) in spelling
-        }
+        """Return the codes that were given for any of these columns."""
+        keys = {tidy(name).casefold() for name in columns}
+        given = self.options.get("missing", {})
+        return {n: codes for n, codes in given.items() if tidy(n).casefold() in keys}
 
     def also_missing(self, codes: Mapping[str, Sequence[str]]) -> "Files":
         """Return these files with further codes for missing values."""
-        given = {**self.options.get("missing", {}), **self.missing_codes(codes)}
+        given = self.options.get("missing", {})
         both = {name: [*given.get(name, ()), *own] for name, own in codes.items()}
         return replace(self, options={**self.options, "missing": given | both})
 

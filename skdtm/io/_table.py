@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
@@ -93,9 +94,14 @@ def read_table(
     rows = Rows(Path(path).expanduser(), sheet, separator, decimal, encoding, named)
     try:
         grid = read_grid(rows, named)
-        if columns is not None:
-            named = [*text, *(c for n in columns for c in grid.expand(n)), *missing]
-        chosen = {name: grid.find(name) for name in named}
+        wanted = [*text, *(c for n in columns or () for c in grid.expand(n))]
+        chosen = {name: grid.find(name) for name in wanted}
+        # By position, since a column may be spelt otherwise here than above.
+        codes: dict[int, set[str]] = defaultdict(set)
+        for name, given in missing.items():
+            codes[j := grid.find(name)].update(map(str, given))
+            if j not in chosen.values():
+                chosen[name] = j
         if columns is None:
             asked = {j: name for name, j in chosen.items()}
             chosen = {
@@ -105,9 +111,8 @@ def read_table(
             }
         parser = Parser(grid, rows.separator, decimal)
         data = {
-            name: parser.text(j, codes) if name in text else parser.parse(j, codes)
+            name: (parser.text if name in text else parser.parse)(j, codes[j])
             for name, j in chosen.items()
-            for codes in [{str(code) for code in missing.get(name, ())}]
         }
     except DataError as error:
         hint = f" {_GUESSED}" * (rows.guessed and not str(error).isascii())

@@ -245,6 +245,9 @@ def test_a_model_remembers_the_codes_for_missing_values(stroke, run, again):
     rewrite(lambda t: t.assign(nihss=[99, 88, *t["nihss"][2:]]))
     options = "--target mrs --features age,nihss --missing Nihss=99 --missing mrs=9"
     run(f"fit {TABLE} {options} --out m.skdtm")
+    X = stroke[["age"]].assign(nihss=[None, 88, *stroke["nihss"][2:]])
+    expected = skdtm.DTMClassifier().fit(X, stroke["mrs"])
+    assert_allclose(skdtm.load("m.skdtm").coef_, expected.coef_)
     rewrite(lambda t: t.drop(columns="mrs"))
     run(f"predict m.skdtm {TABLE} {again} --out p.csv")
     missing = pd.read_csv("p.csv")["missing_inputs"]

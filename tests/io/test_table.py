@@ -272,3 +272,10 @@ def test_real_tables_agree_with_pandas(shared_data, name):
 def test_a_star_stands_for_any_text(read):
     table = read("a [1]_rna,b_rna,c,d*\n1,2,3,4\n", columns=["*_rna", "a [1]*", "d*"])
     assert list(table) == ["a [1]_rna", "b_rna", "d*"]
+
+
+@pytest.mark.parametrize("columns", [None, ["nihss"], ["n*"]])
+def test_missing_codes_apply_in_any_letter_case(read, columns):
+    codes = {"NIHSS": [99], "Nihss": [88]}
+    table = read("nihss\n99\n88\n4\n", columns=columns, missing=codes)
+    assert table.isna().to_numpy().tolist() == [[True], [True], [False]]
