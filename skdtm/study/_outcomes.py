@@ -61,11 +61,14 @@ class Classes:
         # A class that training lacked gets half a patient's share. With none, one
         # patient would decide the log-likelihood of every model.
         proba = np.full((len(X), len(self.labels)), 0.5 / (len(X_train) + 1))
-        seen = self.codes(model.classes_)
+        classes, predicted = model.classes_, np.asarray(model.predict(X)).ravel()
+        if y.dtype == bool:  # XGBoost answers with 0 and 1
+            classes, predicted = np.asarray(classes, bool), predicted.astype(bool)
+        seen = self.codes(classes)
         rest = 1 - proba[0, 0] * (len(self.labels) - len(seen))
         proba[:, seen] = rest * np.asarray(model.predict_proba(X), dtype=float)
         columns = dict(zip(self._columns, proba.T, strict=True))
-        return {"predicted": np.asarray(model.predict(X)).ravel(), **columns}
+        return {"predicted": predicted, **columns}
 
     def proba(self, frame: pd.DataFrame) -> np.ndarray:
         """Return the probabilities in a table of predictions."""

@@ -25,6 +25,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.svm import LinearSVC
 from sksurv.linear_model import CoxPHSurvivalAnalysis
+from xgboost import XGBClassifier
 
 import skdtm
 from skdtm import DTMClassifier, SurvivalCNNRegressor, survival_target
@@ -471,3 +472,10 @@ def test_mistakes_are_named(table):
     ]:
         with pytest.raises(DataError, match=message):
             evaluate(*arguments, **options)
+
+
+def test_xgboost_takes_an_outcome_of_truth_values():
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 2))).add_prefix("x")
+    y, model = X["x0"] + X["x1"] > 0, XGBClassifier(n_estimators=3)
+    truths, numbers = (evaluate(model, X, t, cv=2).metrics for t in (y, y.astype(int)))
+    np.testing.assert_allclose(truths["value"][:3], numbers["value"][:3])
