@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from skdtm.explain._base import Inputs, Shares, blend
+from skdtm.explain._local import averages_blocks
 from skdtm.nn import ConvBackbone, Network, plain
 from skdtm.nn._rescale import rescaled_features
 from skdtm.nn._threads import one_thread
@@ -62,7 +63,7 @@ class _Member(nn.Module):
     def __init__(self, network: Network) -> None:
         super().__init__()
         self.network = deepcopy(network)  # shap leaves its activations on the modules
-        self.fused = type(network.backbone) is ConvBackbone and all(
+        self.fused = averages_blocks(network.backbone) and all(
             weight.is_cpu for weight in network.parameters()
         )
         for module in self.network.modules():

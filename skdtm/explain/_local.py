@@ -16,7 +16,7 @@ from typing import Any, cast
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from skdtm.nn._backbone import ConvBackbone, ConvBlock
@@ -118,6 +118,16 @@ def _row_numbers(spans: list[np.ndarray], shape: np.ndarray, like: Tensor) -> Te
 
 def _boxes(rows: Tensor, size: np.ndarray) -> Tensor:
     return rows.view(-1, *size, rows.shape[1]).movedim(-1, 1)
+
+
+def averages_blocks(backbone: nn.Module | None) -> bool:
+    """Tell whether this is the built-in backbone, with its own global average."""
+    averages = nn.AdaptiveAvgPool2d, nn.AdaptiveAvgPool3d
+    return (
+        type(backbone) is ConvBackbone
+        and type(backbone.pool) in averages
+        and np.prod(cast(Any, backbone.pool).output_size) == 1
+    )
 
 
 def blocks_of(backbone: ConvBackbone) -> list[ConvBlock]:

@@ -22,7 +22,7 @@ from skdtm.explain._base import (
     repeat,
     scans_per_batch,
 )
-from skdtm.explain._local import LocalEncoder
+from skdtm.explain._local import LocalEncoder, averages_blocks
 from skdtm.nn import ConvBackbone
 from skdtm.nn._threads import one_thread, spread
 
@@ -104,7 +104,7 @@ class Occlusion(BaseExplainer):
     def _attribute(self, view: ModelView) -> Iterator[Attribution]:
         assert view.scans is not None
         windows = _Windows(view.scans.shape[2:], self.window, self.stride)
-        local = type(view.networks[0].backbone) is ConvBackbone
+        local = averages_blocks(view.networks[0].backbone)
         make_hider: Any = _LocalHider if local else _Hider
         # A small window moves the features by less than float32 resolves.
         heads = [deepcopy(net).double() if local else net for net in view.networks]

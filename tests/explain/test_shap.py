@@ -14,8 +14,8 @@ from skdtm import (
     SurvivalCNNRegressor,
     survival_target,
 )
-from skdtm.explain import DeepSHAP
-from skdtm.nn import plain
+from skdtm.explain import DeepSHAP, Occlusion
+from skdtm.nn import ConvBackbone, plain
 
 
 def assert_adds_up(result, prediction):
@@ -150,3 +150,13 @@ def test_attributions_that_cannot_add_up_are_not_passed_off(random_model):
     with pytest.warns(RuntimeWarning, match="miss the prediction"):
         result = DeepSHAP(model).explain(X[:1])
     assert result.details["residual"].iloc[0] > 1e-3
+
+
+@pytest.mark.parametrize("explainer", [DeepSHAP, Occlusion])
+def test_a_replaced_global_pooling_is_honoured(random_model, explainer):
+    backbone = ConvBackbone(1, (4, 6))
+    backbone.pool = nn.AdaptiveMaxPool3d(1)
+    model, X = random_model(backbone=backbone)
+    result = explainer(model, target=0).explain(X[:1])
+    expected = model.predict_proba(X[:1])[:, 0]
+    np.testing.assert_allclose(result.details["prediction"], expected, rtol=1e-5)
