@@ -77,14 +77,18 @@ class Split:
             draws=self.draws[rows],
         )
 
-    def validation(self, fraction: float) -> np.ndarray:
-        """Mark the validation rows; every stratum keeps a unit for training."""
+    def validation(self, fraction: float, turn: int = 0) -> np.ndarray:
+        """Mark the validation rows; every stratum keeps a unit for training.
+
+        Each turn takes the units that come after those of the last, in a circle.
+        """
         rank, size = self._ranks()
         wanted = np.round(fraction * size)
         if not wanted.any() and fraction * len(size) >= 1:
             # A few large units, such as two hospitals, must not round to none.
             wanted = size == size.max()
-        return rank < np.minimum(wanted, size - 1)
+        wanted = np.minimum(wanted, size - 1)
+        return (rank - turn * wanted) % size < wanted
 
     def folds(self, n_folds: int) -> np.ndarray:
         """Give each row a fold."""

@@ -318,12 +318,13 @@ class NetworkEstimator(BaseEstimator):
         earlier = getattr(self, "validation_masks_", np.zeros((0, 0), bool))
         masks = []
         for turn in range(self._n_splits()):
-            # Each turn holds out the rows that come after those of the last.
-            draws = (split.draws - turn * fraction) % 1
-            if turn < len(earlier) and earlier.shape[1] <= len(draws):
+            if turn < len(earlier) and earlier.shape[1] <= len(split.draws):
                 # In a warm start on appended rows, the earlier ones keep their side.
+                draws = (split.draws - turn * fraction) % 1
                 draws[: earlier.shape[1]] += np.where(earlier[turn], -1, 1)
-            masks.append(replace(split, draws=draws).validation(fraction))
+                masks.append(replace(split, draws=draws).validation(fraction))
+            else:
+                masks.append(split.validation(fraction, turn))
         return np.array(masks)
 
     def _weigh(self, nets: list[TrainingNet], cohort: TrainingCohort) -> Tensor:
@@ -425,7 +426,10 @@ class NetworkEstimator(BaseEstimator):
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(dict(state))
+        state = dict(state)
+        if "validation_mask_" in state:  # format 1, in which all members shared it
+            state["validation_masks_"] = state.pop("validation_mask_")[None]
+        super().__setstate__(state)
         if "nets_" in state:
             with seeded(0):
                 self.nets_ = [

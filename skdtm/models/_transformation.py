@@ -257,6 +257,11 @@ class TransformationModel(ScanMixin):
         linear = betas.to(latents) @ rows.inputs["table"].T
         return (-latents.mean(2) - linear).numpy()
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "validation_mask_" in state or "inner_split" not in state:  # format 1
+            state = {**state, "inner_split": "shared"}
+        super().__setstate__(state)
+
 
 def _standardised(scores: np.ndarray, folds: np.ndarray) -> np.ndarray:
     """Put the scores of different networks on one scale, without using outcomes."""

@@ -91,10 +91,10 @@ def load(path: str | os.PathLike[str], /, **parts: Any) -> Any:
     save : Write the file.
     """
     try:
-        arrays, saved_format = _read_arrays(Path(path))
+        arrays = _read_arrays(Path(path))
         description = json.loads(arrays["description"].tobytes())
         check_parts(description["parts"], parts)
-        return decode(description["model"], arrays, parts, saved_format)
+        return decode(description["model"], arrays, parts)
     except (ModelFileError, OSError, ImportError, Warning):
         raise
     except Exception as error:
@@ -107,7 +107,7 @@ def load(path: str | os.PathLike[str], /, **parts: Any) -> Any:
         ) from error
 
 
-def _read_arrays(path: Path) -> tuple[dict[str, np.ndarray], int]:
+def _read_arrays(path: Path) -> dict[str, np.ndarray]:
     with path.open("rb") as start:
         if b'"skdtm"' not in start.read(64):
             raise ModelFileError(
@@ -128,7 +128,7 @@ def _read_arrays(path: Path) -> tuple[dict[str, np.ndarray], int]:
         raise damaged from error
     if label["checksum"] != _checksum(arrays):
         raise damaged
-    return arrays, label["format"]
+    return arrays
 
 
 def _checksum(arrays: Mapping[str, np.ndarray]) -> str:

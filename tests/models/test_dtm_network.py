@@ -156,8 +156,15 @@ def test_members_hold_out_different_patients_and_count_equally(data):
     model = small(n_members=3, learning_rate=0.01).fit(X, y, groups=patient)
     masks = model.validation_masks_
     np.testing.assert_allclose(model.weights_, 1 / 3)
-    assert masks.any(axis=0).sum() > 2 * masks[0].sum()
+    assert masks.sum(axis=0).max() == 1 and masks.any(axis=1).all()
     np.testing.assert_array_equal(masks[:, ::2], masks[:, 1::2])
+
+
+def test_five_members_hold_out_each_of_five_rare_patients_once():
+    X = pd.DataFrame({"age": np.random.default_rng(0).normal(70, 9, 60)})
+    y = np.arange(60) < 5
+    model = small(image=None, nonlinear="age", n_members=5, max_epochs=1).fit(X, y)
+    np.testing.assert_array_equal(model.validation_masks_.sum(axis=0), 1)
 
 
 def test_each_member_stops_on_its_own_patients(data):
