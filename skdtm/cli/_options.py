@@ -8,6 +8,8 @@ from typing import Any
 
 import click
 
+from skdtm.cli._program import importing
+
 Command = Callable[..., Any]
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -73,7 +75,8 @@ def with_files(command: Command) -> Command:
 
     @wraps(command)
     def bundled(**given: Any) -> Any:
-        from skdtm._workflows._inputs import Files
+        with importing():
+            from skdtm._workflows._inputs import Files
 
         if given.pop("no_id"):
             given["id"] = None
@@ -116,8 +119,9 @@ def with_model(command: Command) -> Command:
 
     @wraps(command)
     def bundled(**given: Any) -> Any:
-        from skdtm._workflows._inputs import Roles
-        from skdtm._workflows._models import ModelChoice
+        with importing():
+            from skdtm._workflows._inputs import Roles
+            from skdtm._workflows._models import ModelChoice
 
         roles = _take(given, "target features genes categorical classes event group")
         choice = _take(given, "names settings gene_graph seed")
