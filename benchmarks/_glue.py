@@ -57,7 +57,9 @@ def fit_scans(table, start, out, settings):
     network = stock_network(torch.load(start), layout)
     affine = monai_affine(*augmentation)
     scans = monai_scans(cohort[["scan"]], torch.get_num_threads(), affine)
-    print(len(stock_loop(network, scans, cohort["late"], epochs, batch_size, layout)))
+    bfloat16 = torch.cpu.get_capabilities().get("avx512_bf16", False)  # as in skdtm
+    work = cohort["late"], epochs, batch_size, layout, bfloat16
+    print(json.dumps(stock_loop(network, scans, *work)))
     torch.save(network, out)
 
 
@@ -68,16 +70,18 @@ def _load(table, model):
     cohort = pd.read_csv(table, index_col=0)
     scans = monai_scans(cohort[["scan"]], torch.get_num_threads())
     network = torch.load(model, weights_only=False).eval().requires_grad_(False)
-    return cohort, torch.utils.data.DataLoader(scans, 4), network
+    layout = torch.channels_last_3d
+    batches = (
+        x.to(memory_format=layout) for x in torch.utils.data.DataLoader(scans, 4)
+    )
+    return cohort, batches, network.to(memory_format=layout)
 
 
 def predict(table, model, out):
     import torch
 
     cohort, batches, network = _load(table, model)
-    layout = torch.channels_last_3d
-    network.to(memory_format=layout)
-    risk = torch.cat([network(x.to(memory_format=layout)) for x in batches])
+    risk = torch.cat([network(images) for images in batches])
     pd.Series(risk[:, 0], cohort.index).to_csv(out)
 
 
@@ -105,13 +109,15 @@ def explain(table, model, out):
             affine = nibabel.as_closest_canonical(nibabel.load(row["scan"])).affine
             nibabel.save(nibabel.Nifti1Image(heat, affine), f"{out}/{name}.nii.gz")
             peak = np.unravel_index(heat.argmax(), heat.shape)
-            figure = Figure(figsize=(9, 3.4), layout="constrained")
+            figure = Figure(figsize=(9, 3.4))
             for axis, ax in enumerate(figure.subplots(1, 3)):
                 ax.imshow(image.numpy().take(peak[axis], axis).T, cmap="gray")
                 drawn = ax.imshow(heat.take(peak[axis], axis).T, alpha=0.5)
                 ax.axis("off")
             figure.colorbar(drawn)
-            figure.savefig(f"{out}/{name}.png", dpi=110)
+            figure.savefig(
+                f"{out}/{name}.png", dpi=110, pil_kwargs={"compress_level": 1}
+            )
 
 
 if __name__ == "__main__":

@@ -61,7 +61,7 @@ def stroke():
         "fusion": Fusion("lesion"),
         "fusion, linear start": Fusion("lesion", **LINEAR),
     }
-    return {"models": models, "X": X, "y": mrs > 2}, "table only", ["auc", "nll"]
+    return {"models": models, "X": X, "y": mrs > 2}, "DTM without scans", ["auc", "nll"]
 
 
 def stroke_scale():
@@ -153,18 +153,16 @@ def main():
     parser.add_argument("--repeats", type=int, default=3, help="of five folds")
     parser.add_argument("--jobs", type=int, default=-1, help="folds to fit at once")
     parser.add_argument("--out", type=Path, default=Path("out/accuracy"))
+    parser.add_argument("--small", action="store_true", help="only check that it runs")
     args = parser.parse_args()
     warnings.simplefilter("ignore", DataWarning)  # Reactome lacks some of the genes
     for name in args.only:
         given, against, metrics = TASKS[name]()
-        study = evaluate(
-            **given,
-            cv=5,
-            n_repeats=args.repeats,
-            n_jobs=args.jobs,
-            out=args.out / name,
-            explainer=None,
-        )
+        settings = {"n_repeats": args.repeats, "out": args.out / name}
+        if args.small:
+            step, settings = len(given["y"]) // 150, {"n_resamples": 20}
+            given |= {key: given[key][::step] for key in ("X", "y")}
+        study = evaluate(**given, **settings, cv=5, n_jobs=args.jobs, explainer=None)
         print(f"\n{name}: {len(given['y'])} patients; changes are from {against!r}")
         show(study, against, metrics)
 

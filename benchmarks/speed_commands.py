@@ -1,6 +1,7 @@
 """Time each command from start to exit, beside a script that glues libraries together.
 
-The scripts are in _glue.py. Their networks run channels-last.
+The scripts are in _glue.py. Their networks run channels-last, and train in the same
+precision as skdtm's.
 """
 
 import json
@@ -101,9 +102,11 @@ def scans(case, n_explained):
     grid = "x".join(map(str, case.shape))
     title, augment = f", {len(X)} scans of {grid}", model._default_augment()
 
-    def same_steps(_, theirs):
-        epochs = len(skdtm.load("ours/model").nets_[0].history)
-        return epochs * -(-len(X) // case.batch_size) == int(theirs)
+    def same_scans_seen(_, theirs):
+        ours, batches = skdtm.load("ours/model"), json.loads(theirs)
+        seen = len(ours.nets_[0].history) * (~ours.validation_mask_).sum()
+        same_grid = list(ours.loader_.grid_.shape) == batches[0][2:]
+        return same_grid and seen == sum(batch[0] for batch in batches)
 
     def same_risks(*_):
         ours, theirs = column("ours/p.csv", "p_1"), column("theirs/p.csv")
@@ -127,7 +130,7 @@ def scans(case, n_explained):
         f"fit all.csv --target late {image} --set {' --set '.join(settings)} "
         "--out ours/model",
         ["fit_scans", "all.csv", "start.pt", "theirs/model.pt", same],
-        same_steps,
+        same_scans_seen,
     )
     race(
         title,
