@@ -1,13 +1,14 @@
 """Time occlusion and Grad-CAM beside Captum, on the DTM paper's network.
 
-Captum runs twice: on ordinary torch layers, and on skdtm's own fused backbone. Its
-occlusion on ordinary layers is timed on some windows and scaled to all of them.
+Captum runs on ordinary torch layers, in both layouts and at its best batch size. Its
+occlusion there is timed on some windows and scaled; on skdtm's backbone it does all.
 skdtm's times start from the DataFrame; Captum's from a ready tensor.
 """
 
 import math
 import time
 from contextlib import nullcontext, suppress
+from copy import deepcopy
 from functools import partial
 
 import numpy as np
@@ -30,6 +31,7 @@ CASES = [
 # Layer, gradients and the width of a cell: the default, and the paper's.
 GRADCAMS = [("blocks.1", "local", 4), ("blocks.3.conv", "mean", 8)]
 BATCH_SIZES = (1, 2, 4, 8)
+LAYOUTS = {"stock": torch.contiguous_format, "channels-last": torch.channels_last_3d}
 
 
 class Race:
@@ -47,10 +49,14 @@ class Race:
         )
         self.model.set_params(random_state=0).fit(X, y)
         self.X, self.view = X[:8], self.model.view(X[:8], target=True)
-        self.network = self.view.networks[0].requires_grad_(False)
+        self.network = deepcopy(self.view.networks[0]).requires_grad_(False)
         batch = self.view.batch(range(8))
         self.images, self.tables = batch["image"], batch["table"]
         assert (self.images != 0).all(), "no window may be skipped as blank"
+
+    def lay_out(self, layout):
+        self.network.to(memory_format=LAYOUTS[layout])
+        self.images = self.images.to(memory_format=LAYOUTS[layout])
 
     def probability(self, image, table):
         latent = self.network(image, table=table.expand(len(image), -1))
@@ -102,11 +108,14 @@ class Race:
             agree=same_maps,
             target=2,
         )["skdtm"]
-        size, seconds = self.best_batch_size(plain(self.network))
-        scaled = Measurement(None, seconds * n, math.nan)
-        report(f"Captum, batch {size}, scaled", scaled, ours, target)
+        for layout in LAYOUTS:
+            self.lay_out(layout)
+            size, seconds = self.best_batch_size(plain(self.network))
+            scaled = Measurement(None, seconds * n, math.nan)
+            report(f"Captum, {layout}, {size}", scaled, ours, target)
 
-    def captum_gradcam(self, layer, gradients, cell, batch_size):
+    def captum_gradcam(self, layer, gradients, cell, layout, batch_size):
+        self.lay_out(layout)
         kinds = {"mean": attr.LayerGradCam, "local": attr.LayerGradientXActivation}
         module = self.network.backbone.get_submodule(layer)
         method = kinds[gradients](self.probability, module)
@@ -125,14 +134,16 @@ class Race:
         explainer = GradCAM(
             self.model, layer=layer, gradients=gradients, signed=True, target=True
         )
-        peers = [
-            partial(self.captum_gradcam, layer, gradients, cell, n) for n in BATCH_SIZES
-        ]
-        best = min(peers, key=lambda peer: measure(peer, 2).seconds)
+        peers = {}
+        for layout in LAYOUTS:
+            run = partial(self.captum_gradcam, layer, gradients, cell, layout)
+            times = {n: measure(partial(run, n), 2).seconds for n in BATCH_SIZES}
+            size = min(times, key=times.get)
+            peers[f"Captum, {layout}, {size}"] = partial(run, size)
         compare(
             f"Grad-CAM at {layer}, {gradients} gradients, 8 scans of {self.title}",
             lambda: explainer.explain(self.X).maps,
-            {f"Captum, batch {best.args[-1]}": best},
+            peers,
             agree=same_maps,
             target=2,
             repeats=3,

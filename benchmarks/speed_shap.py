@@ -4,6 +4,7 @@ skdtm's times start from the DataFrame; the peers' from ready tensors.
 """
 
 import warnings
+from copy import deepcopy
 from functools import partial
 
 import numpy as np
@@ -84,7 +85,10 @@ def race(shape, n_patients, n_references):
 
     work = Probability(view.networks[0], names), patients, references
     peers = {"shap": partial(with_shap, *work)}
-    if not shape:  # through max pooling, Captum's values do not add up
+    if shape:
+        turned = deepcopy(work[0]).to(memory_format=torch.channels_last_3d)
+        peers["shap, channels-last"] = partial(with_shap, turned, *work[1:])
+    else:  # through max pooling, Captum's values do not add up
         peers["Captum"] = partial(with_captum, *work)
     what = f"scans of {shape}" if shape else "rows of a table"
     title = f"SHAP, {n_patients} {what}, {n_references or 'blank'} references"
