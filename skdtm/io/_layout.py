@@ -89,11 +89,17 @@ def read_grid(source: Rows, expected: Collection[str]) -> Grid:
 
     numbers: list[int] = []
     blocks = []
-    while chunk := list(islice(body, _CELLS_PER_BLOCK // len(names))):
-        numbers += [number for number, _ in chunk]
+    while True:
+        # One flat list, since the garbage collector would search a list for each row.
+        cells: list[str] = []
+        for number, row in islice(body, _CELLS_PER_BLOCK // len(names)):
+            numbers.append(number)
+            cells += row
+        if not cells:
+            break
         check_size(len(numbers), len(names), len(numbers) * len(names))
         # Packed strings take a quarter of the memory of Python's.
-        blocks.append(np.array([row for _, row in chunk], dtype="T").T)
+        blocks.append(np.array(cells, dtype="T").reshape(-1, len(names)).T)
     if not numbers:
         raise DataError(f"there are no rows below the header in row {header[0]}.")
     grid = Grid(names, np.array(numbers), blocks)
