@@ -32,7 +32,7 @@ _commands = []  # running now; their memory counts too
 class Measurement:
     answer: object
     seconds: float
-    peak_mb: float
+    peak_mb: float | None = None
 
 
 def arguments(description, parser=None):
@@ -130,4 +130,5 @@ def report(name, theirs, mine, target):
 
 
 def _row(name, result):
-    return f"  {name:<28}{result.seconds:10.4f} s {result.peak_mb:7.0f} MB"
+    memory = "" if result.peak_mb is None else f"{result.peak_mb:.0f} MB"
+    return f"  {name:<28}{result.seconds:10.4f} s {memory:>10}"
