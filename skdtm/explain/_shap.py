@@ -41,10 +41,10 @@ class DeepSHAP(BaseExplainer):
     are added together, and so are the channels of a voxel. Any other input, such as
     a fusion model's genes, stays the patient's own and counts towards the base value.
 
-    The values come from shap's ``DeepExplainer``. Where they do not add up to
-    within 0.1%, as with attention or layer normalisation, integrated gradients
-    take over. ``details`` gives each patient's ``method``, ``base_value`` and
-    relative ``residual``.
+    The values come from shap's ``DeepExplainer``, whose rules the built-in backbone
+    applies itself, faster. Where they do not add up to within 0.1%, as with attention
+    or layer normalisation, integrated gradients take over. ``details`` gives each
+    patient's ``method``, ``base_value`` and relative ``residual``.
 
     Parameters
     ----------

@@ -98,10 +98,12 @@ def read_table(
         chosen = {name: grid.find(name) for name in wanted}
         # By position, since a column may be spelt otherwise here than above.
         codes: dict[int, set[str]] = defaultdict(set)
+        taken = set(chosen.values())
         for name, given in missing.items():
             codes[j := grid.find(name)].update(map(str, given))
-            if j not in chosen.values():
+            if j not in taken:
                 chosen[name] = j
+                taken.add(j)
         if columns is None:
             asked = {j: name for name, j in chosen.items()}
             chosen = {

@@ -258,9 +258,8 @@ class TransformationModel(ScanMixin):
         return (-latents.mean(2) - linear).numpy()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if "validation_mask_" in state or "inner_split" not in state:  # format 1
-            state = {**state, "inner_split": "shared"}
-        super().__setstate__(state)
+        # Format 1 knew no other way.
+        super().__setstate__({"inner_split": "shared", **state})
 
 
 def _standardised(scores: np.ndarray, folds: np.ndarray) -> np.ndarray:

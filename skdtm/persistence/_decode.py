@@ -58,7 +58,7 @@ def _instance(name: str, state: dict[str, Any]) -> Any:
         # A parameter added since the file was written takes its default.
         for key, parameter in inspect.signature(kind).parameters.items():
             if parameter.default is not parameter.empty:
-                state.setdefault(key, parameter.default)
+                vars(instance)[key] = parameter.default
     if hasattr(kind, "__setstate__"):
         instance.__setstate__(state)
     else:

@@ -6,6 +6,7 @@ from sklearn.base import BaseEstimator
 
 import skdtm
 from skdtm import models
+from skdtm.persistence._decode import decode
 from skdtm.persistence._file import FORMAT
 from tests.persistence.make_fixtures import FOLDER, fit_tiny, predictions, training_data
 
@@ -65,3 +66,9 @@ def test_a_pickle_s_state_of_format_1_is_migrated_too():
     old.__setstate__(state)
     assert old.get_params() == model.get_params()
     assert_array_equal(old.validation_masks_, model.validation_masks_)
+
+
+def test_an_unfitted_template_of_format_1_keeps_its_split():
+    tree = {"object": ["skdtm.DTMClassifier", {"n_members": 3}]}
+    model = decode(tree, {}, {})
+    assert (model.inner_split, model.n_members, model.patience) == ("shared", 3, 8)
