@@ -58,7 +58,8 @@ def report(title, measure, **settings):
     print(f"{title}\n  {', '.join(cells)}", flush=True)
 
 
-report("AUC on shuffled labels", on_noise)
-report("The same with max_features=10", on_noise, max_features=10)
-report("Mean risk minus prevalence, in new patients", risk_error)
-report("The same with calibrate=False", risk_error, calibrate=False)
+if __name__ == "__main__":
+    report("AUC on shuffled labels", on_noise)
+    report("The same with max_features=10", on_noise, max_features=10)
+    report("Mean risk minus prevalence, in new patients", risk_error)
+    report("The same with calibrate=False", risk_error, calibrate=False)

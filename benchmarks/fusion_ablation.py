@@ -9,7 +9,7 @@ import argparse
 import numpy as np
 import pandas as pd
 import torch
-from fusion_cohorts import LINEAR
+from accuracy import LINEAR
 from scipy import stats
 from sklearn.metrics import accuracy_score, f1_score, roc_auc_score
 

@@ -50,8 +50,12 @@ def tables(n_rows, n_columns):
     rng = np.random.default_rng(0)
     X = pd.DataFrame(rng.normal(size=(n_rows, n_columns)).round(4)).add_prefix("x")
     grade = np.digitize(X["x0"] - X["x1"] / 2 + rng.logistic(size=n_rows), [-1, 0, 1])
-    X.assign(grade=grade).rename_axis("participant_id").to_csv("table.csv")
-    title, given = f", {n_rows} x {n_columns}", f"table.csv --features {','.join(X)}"
+    table = X.assign(grade=grade).rename_axis("participant_id")
+    table.to_csv("table.csv")
+    days = np.exp(5 + X["x0"] + rng.normal(size=n_rows))
+    table.assign(days=days, died=grade > 0).to_csv("more.csv")
+    title, features = f", {n_rows} x {n_columns}", f"--features {','.join(X)}"
+    given = f"table.csv {features}"
 
     def same_coefficients(*_):
         ours = skdtm.load("ours/model").coef_
@@ -77,6 +81,13 @@ def tables(n_rows, n_columns):
         ["evaluate_table", "table.csv", "theirs"],
         same_scores,
     )
+    for model in ("causal", "fusion", "survival"):
+        target = "days --event died" if model == "survival" else "grade"
+        race(
+            f"{title}, the {model} model, at most 2 epochs",
+            f"fit more.csv {features} --target {target} --model {model} "
+            "--set max_epochs=2 --out ours/model",
+        )
 
 
 def export(model, path):
@@ -144,6 +155,11 @@ def scans(case, n_explained):
         ["explain", "some.csv", "model.pt", "theirs"],
         same_maps,
     )
+    for method in ("occlusion", "shap"):
+        race(
+            f", {method}, {n_explained} scans of {grid}",
+            f"explain model some.csv {image} --method {method} --out ours",
+        )
 
 
 def main():

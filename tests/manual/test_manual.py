@@ -57,6 +57,15 @@ def test_example_runs(script, monkeypatch, capsys):
     assert capsys.readouterr().out
 
 
+@pytest.mark.parametrize(
+    "script", sorted(ROOT.glob("benchmarks/[a-z]*.py")), ids=lambda x: x.name
+)
+def test_benchmark_can_be_imported(script, monkeypatch):
+    monkeypatch.syspath_prepend(script.parent)
+    monkeypatch.setattr(sys, "argv", [script.name])
+    assert runpy.run_path(str(script))["__doc__"]
+
+
 @pytest.mark.parametrize("package", PACKAGES)
 def test_docstrings_list_the_real_parameters(package):
     module = importlib.import_module(f"skdtm.{package}")
