@@ -45,14 +45,15 @@ def test_shap_shares_out_the_predicted_days(fitted, cohort):
 def test_occlusion_is_the_change_in_days(fitted):
     model, X = fitted
     view = model.view(X[:1])
-    batch = view.batch([0])
-    batch["image"][:, :, :6] = 0
-    members = zip(view.weights, view.networks, strict=True)
-    hidden = view.scalar(sum(weight * net(**batch) for weight, net in members), [0])
+    whole, hidden = view.batch([0]), view.batch([0])
+    hidden["image"][:, :, :6] = 0
+    # An ensemble's map is the mean of its members' maps.
+    drops = [
+        (view.scalar(net(**whole), [0]) - view.scalar(net(**hidden), [0])).item()
+        for net in view.networks
+    ]
     (drop,) = Occlusion(model, window=(6, 12, 8), stride=(6, 12, 8)).explain(X[:1]).maps
-    np.testing.assert_allclose(
-        drop[:6], model.predict(X[:1])[0] - hidden.item(), atol=0.5
-    )
+    np.testing.assert_allclose(drop[:6], view.weights @ drops, atol=0.05)
 
 
 def test_grad_cam_follows_the_predicted_days(fitted):
