@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.optim.adamw import adamw
 
 from skdtm.nn import Network
 
@@ -58,14 +57,17 @@ class Optimizer(torch.optim.AdamW):
                     state["step"] = weight.new_zeros((), dtype=torch.float32)
                     state["exp_avg"] = torch.zeros_like(weight)
                     state["exp_avg_sq"] = torch.zeros_like(weight)
-            adamw(
+            if not weights:
+                continue
+            steps = [state["step"] for state in states]
+            torch._foreach_add_(steps, 1)
+            torch._fused_adamw_(
                 weights,
                 [weight.grad for weight in weights],
                 [state["exp_avg"] for state in states],
                 [state["exp_avg_sq"] for state in states],
                 [],
-                [state["step"] for state in states],
-                fused=True,
+                steps,
                 amsgrad=False,
                 beta1=group["betas"][0],
                 beta2=group["betas"][1],
@@ -74,6 +76,9 @@ class Optimizer(torch.optim.AdamW):
                 eps=group["eps"],
                 maximize=False,
             )
+
+    # Or torch would wrap each step for its profiler, which costs more than the step.
+    step.hooked = True  # type: ignore[attr-defined]
 
     def scale_rate(self, factor: float) -> None:
         """Multiply the learning rate from now on."""
