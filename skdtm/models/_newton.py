@@ -36,7 +36,7 @@ class LinearFit:
     log_likelihood: float
 
 
-@one_thread()  # these steps are too small to share: two threads took 1.6 times as long
+@one_thread()  # these steps are too small to repay a second thread
 def fit_linear(
     table: Tensor,
     targets: Mapping[str, Tensor],
