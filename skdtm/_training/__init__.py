@@ -1,6 +1,6 @@
 """The training loop; the only package that imports skorch."""
 
-from skdtm._training._device import resolve_device, seeded
+from skdtm._training._device import prediction_device, resolve_device, seeded
 from skdtm._training._net import Recipe, TrainingNet, predict_latents
 from skdtm._training._rows import Rows
 from skdtm._training._split import Split, count_once, link_rows
@@ -13,6 +13,7 @@ __all__ = [
     "count_once",
     "link_rows",
     "predict_latents",
+    "prediction_device",
     "resolve_device",
     "seeded",
 ]

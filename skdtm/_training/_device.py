@@ -27,6 +27,12 @@ def resolve_device(device: str) -> torch.device:
     return resolved
 
 
+def prediction_device(device: str) -> torch.device:
+    """Resolve `device` for a fitted model, which predicts even without its GPU."""
+    lost = device.startswith("cuda") and not torch.cuda.is_available()
+    return torch.device("cpu") if lost else resolve_device(device)
+
+
 @contextmanager
 def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
     """Seed torch's global generators inside the block, and restore them after it.

@@ -20,6 +20,7 @@ from skdtm._training import (
     Rows,
     TrainingNet,
     predict_latents,
+    prediction_device,
     resolve_device,
     seeded,
 )
@@ -363,9 +364,7 @@ class NetworkEstimator(BaseEstimator):
         """Put networks and rows on one device, in the precision of prediction."""
         # Double precision costs little without scans, and hides the batch's rounding.
         dtype = torch.float64 if rows.scans is None else torch.float32
-        # A model trained on a GPU still predicts on a machine without one.
-        lost = self.device.startswith("cuda") and not torch.cuda.is_available()
-        device = _CPU if lost else resolve_device(self.device)
+        device = prediction_device(self.device)
         networks = [net.module_.to(device, dtype).eval() for net in nets]
         return networks, rows.to(device, dtype)
 
