@@ -10,6 +10,7 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from skdtm.exceptions import DataError, listing
 from skdtm.io._cells import is_missing, level_key, tidy
+from skdtm.io._polars import from_polars
 
 
 def require_target(owner: str, frame: pd.DataFrame, y: Any) -> Any:
@@ -55,6 +56,19 @@ def check_same_order(frame: pd.DataFrame, y: Any, name: str = "y") -> None:
             f"X and {name} list the patients in different orders: {frame.index[row]} "
             f"would get the value of {y.index[row]}. Pass {name}.loc[X.index]."
         )
+
+
+def declared_order(y: Any) -> list[Any] | None:
+    """Return the levels of an ordered categorical outcome, lowest first, else None.
+
+    Levels that no row holds are listed too.
+    """
+    if hasattr(y, "columns") and len(y.columns) == 1:
+        y = y[y.columns[0]]
+    dtype = getattr(from_polars(y), "dtype", None)
+    if isinstance(dtype, pd.CategoricalDtype) and dtype.ordered:
+        return list(dtype.categories.tolist())
+    return None
 
 
 def check_labels(y: Any, index: pd.Index) -> np.ndarray:
