@@ -3,15 +3,13 @@
 from skdtm._training._device import prediction_device, resolve_device, seeded
 from skdtm._training._net import Recipe, TrainingNet, predict_latents
 from skdtm._training._rows import Rows
-from skdtm._training._split import Split, count_once, link_rows
+from skdtm._training._split import Split
 
 __all__ = [
     "Recipe",
     "Rows",
     "Split",
     "TrainingNet",
-    "count_once",
-    "link_rows",
     "predict_latents",
     "prediction_device",
     "resolve_device",

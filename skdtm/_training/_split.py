@@ -1,53 +1,10 @@
 """Split the training rows without putting a patient on both sides."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
-
-
-def link_rows(n_rows: int, keys: Iterable[ArrayLike]) -> np.ndarray:
-    """Label as one unit all rows that share any key; a missing key links nothing."""
-    rows, nodes, n_nodes = [np.arange(n_rows)], [np.arange(n_rows)], n_rows
-    for key in keys:
-        codes, values = pd.factorize(pd.Series(key))
-        rows.append(np.flatnonzero(codes >= 0))
-        nodes.append(n_nodes + codes[rows[-1]])
-        n_nodes += len(values)
-    edges = np.concatenate(rows), np.concatenate(nodes)
-    graph = coo_array((np.ones(len(edges[0])), edges), shape=(n_nodes, n_nodes))
-    return connected_components(graph, directed=False)[1][:n_rows]
-
-
-def count_once(patterns: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    """Mark the rows that remain when an oversampler's copies are left out.
-
-    In a table of few, coarse columns, different patients also have equal rows.
-    An oversampler leaves the largest class alone, which tells the two apart.
-    """
-    repeat = pd.DataFrame({"x": patterns, "y": classes}).duplicated().to_numpy()
-    sizes = np.bincount(classes)
-    candidates = np.flatnonzero(sizes == sizes.max())
-    last_row = {label: np.flatnonzero(classes == label)[-1] for label in candidates}
-    largest = classes == min(last_row, key=last_row.__getitem__)
-    if repeat[largest].mean() < 0.01:
-        return ~repeat | largest
-    # Where patients do coincide, copies are known by following all the originals.
-    originals = np.arange(len(classes)) <= np.flatnonzero(~repeat | largest)[-1]
-    return originals | _in_blocks(classes[originals], classes)
-
-
-def _in_blocks(originals: np.ndarray, classes: np.ndarray) -> bool:
-    """Tell a table sorted by outcome, whole or by site: it too ends in repeats."""
-    shares = np.bincount(originals) / len(originals)
-    by_chance = len(originals) * (1 - shares @ shares)
-    n_changes = np.count_nonzero(np.diff(classes))
-    return bool(n_changes < np.maximum(by_chance / 4, np.count_nonzero(shares)))
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ def _predictions(model: Any, X: pd.DataFrame, times: Sequence[float]) -> dict[st
     if is_classifier(final):
         proba = final.predict_proba(inputs)
         columns = {
-            f"p_{final.classes_[k]}": proba[:, k] for k in final._ranks().argsort()
+            f"p_{final.classes_[k]}": proba[:, k] for k in final.ranks_.argsort()
         }
         return {"predicted": final.classes_[final._decide(proba)], **columns}
     columns = {"predicted": final.predict(inputs)}

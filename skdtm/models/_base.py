@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -28,26 +29,40 @@ from skdtm._validation import Interval, check_sample_weight
 from skdtm.exceptions import DataError
 from skdtm.models._cohort import TrainingCohort
 from skdtm.models._ensemble import Task, best_weights, train_all
+from skdtm.models._importance import importances
 from skdtm.models._view import ModelView
 from skdtm.nn import Network
 from skdtm.preprocessing._checks import (
     check_groups,
     check_same_order,
+    declared_order,
     require_columns,
     require_target,
 )
 from skdtm.preprocessing._encoder import TableEncoder
 from skdtm.preprocessing._frame import as_frame
+from skdtm.preprocessing._patients import find_patients
 
 _CPU = torch.device("cpu")
+
+
+class _Probe(Network):
+    """A network made to return something other than its latent."""
+
+    def __init__(self, network: Network, work: Callable[..., Tensor]) -> None:
+        super().__init__(network.backbone)
+        self.work = partial(work, network)
+
+    def forward(self, image: Tensor | None = None, **inputs: Tensor) -> Tensor:
+        return self.work({"image": image, **inputs})
 
 
 class NetworkEstimator(BaseEstimator):
     """Validation, encoding, the inner split, seeding, ensembling and devices.
 
-    A subclass stores its parameters and defines `_check_target`, `_encode_target`,
-    `_build_network` and `_explained`. The other private methods are hooks with
-    working defaults.
+    A subclass stores its parameters and defines `_check_target`, `_fit_target`,
+    `_encode_target`, `_build_network` and `_explained`. The other private methods are
+    hooks with working defaults.
     """
 
     _parameter_constraints: dict[str, Any] = {
@@ -67,6 +82,8 @@ class NetworkEstimator(BaseEstimator):
     }
     # Parameters without which the fitted weights have no meaning.
     _structure: tuple[str, ...] = ()
+    # With metadata routing on, groups reach the inner split without being asked for.
+    __metadata_request__fit = {"groups": True}
 
     n_members: int
     max_epochs: int
@@ -127,10 +144,10 @@ class NetworkEstimator(BaseEstimator):
         groups: ArrayLike | None = None,
         repeats: ArrayLike | None = None,
     ) -> Self:
-        """Train the fitted networks further, keeping classes and preprocessing.
+        """Train the fitted model further, keeping classes and preprocessing.
 
-        Pass the rows of the last fit first, in their order, and any new rows after
-        them: each row then stays on its side of the inner split.
+        Pass either new patients alone, or the rows of the last fit, in their order,
+        followed by any new ones: each row then stays on its side of the inner split.
 
         Parameters
         ----------
@@ -189,7 +206,11 @@ class NetworkEstimator(BaseEstimator):
         """Return y as an array with one entry per row, or name what is wrong."""
         raise NotImplementedError
 
-    def _encode_target(self, y: np.ndarray, reset: bool) -> dict[str, np.ndarray]:
+    def _fit_target(self, y: np.ndarray, order: list[Any] | None) -> None:
+        """Learn the classes or the range of y; `order` is what its type declares."""
+        raise NotImplementedError
+
+    def _encode_target(self, y: np.ndarray) -> dict[str, np.ndarray]:
         """Return what the loss needs, and an integer ``"stratum"`` to split on."""
         raise NotImplementedError
 
@@ -221,9 +242,10 @@ class NetworkEstimator(BaseEstimator):
         """Encode a checked frame."""
         return Rows({"table": torch.from_numpy(self.encoder_.transform(frame))})
 
-    def _identities(self, frame: pd.DataFrame) -> list[Any]:
-        """List the columns of keys that tell when two rows are one patient."""
-        return [] if self.group is None else [frame[self.group].to_numpy()]
+    def _input_columns(self) -> dict[str, Sequence[str]]:
+        """Name the user's column behind each column or channel of each input."""
+        scans = getattr(self, "image_columns_", [])
+        return {"table": self.encoder_.columns_, "image": scans}
 
     def _frame(self, X: Any) -> pd.DataFrame:
         check_is_fitted(self)
@@ -235,7 +257,7 @@ class NetworkEstimator(BaseEstimator):
         frame = as_frame(self, X, reset)
         require_columns(frame, self._fit_only_columns())
         y = require_target(type(self).__name__, frame, y)
-        y = self._check_target(y, frame.index)
+        order, y = declared_order(y), self._check_target(y, frame.index)
         weight = check_sample_weight(
             sample_weight, np.empty(len(frame)), dtype=float, ensure_non_negative=True
         )
@@ -246,9 +268,13 @@ class NetworkEstimator(BaseEstimator):
             frame, y, weight = frame[used], y[used], weight[used]
             given = [key[used] for key in given]
 
-        targets = {**self._encode_target(y, reset), "weight": weight}
         if reset:
+            self._fit_target(y, order)
             self._fit_inputs(frame, weight)
+        targets = {**self._encode_target(y), "weight": weight, "row": np.arange(len(y))}
+        if self.group is not None:
+            given.append(frame[self.group].to_numpy())
+        features = frame.drop(columns=self._fit_only_columns())
         tensors = {name: torch.tensor(values) for name, values in targets.items()}
         # Without a seed, draw from the system rather than NumPy's global generator.
         seed = self.random_state
@@ -256,7 +282,7 @@ class NetworkEstimator(BaseEstimator):
         return TrainingCohort(
             frame,
             replace(self._rows(frame), targets=tensors),
-            given + self._identities(frame),
+            find_patients(features, given, self._input_columns()["image"]),
             random,
         )
 
@@ -275,8 +301,16 @@ class NetworkEstimator(BaseEstimator):
     def _batch_size(self, n_rows: int) -> int:
         return self.batch_size
 
-    def _initialise(self, network: Network, train: Rows) -> None:
+    def _initialise(self, network: Any, train: Rows, cohort: TrainingCohort) -> None:
         """Give a new member a starting point that depends on its training rows."""
+
+    def _resumed(self, network: Any, cohort: TrainingCohort) -> Network:
+        """Copy a fitted member for further training."""
+        return deepcopy(network)
+
+    def _divide(self, cohort: TrainingCohort, mask: np.ndarray) -> tuple[Rows, Rows]:
+        """Return the rows that train a member, and those under `mask` that validate."""
+        return cohort.rows.take(cohort.shown(~mask)), cohort.rows.take(mask)
 
     def _calibrate(self, latent: Tensor, cohort: TrainingCohort) -> None:
         """Learn from held-out latents of the rows of `validation_mask_`."""
@@ -284,26 +318,44 @@ class NetworkEstimator(BaseEstimator):
     def _fit_cohort(self, cohort: TrainingCohort) -> None:
         """Train the members, weigh them and calibrate; set `nets_` last."""
         masks = self._validation_masks(cohort)
-        splits = [
-            (cohort.rows.take(cohort.shown(~mask)), cohort.rows.take(mask))
-            for mask in masks
-        ]
+        splits = [self._divide(cohort, mask) for mask in masks]
         tasks = []
         earlier = [net.module_ for net in getattr(self, "nets_", [])]
         for member in range(self.n_members):
             seed, (train, valid) = cohort.seed(), splits[member % len(splits)]
             if member < len(earlier):
-                network = deepcopy(earlier[member])
+                network = self._resumed(earlier[member], cohort)
             else:
-                network = self._new_network(train, seed)
+                network = self._new_network(train, seed, cohort)
             tasks.append(Task(network, train, valid, seed))
         nets = self._train(tasks, "Training")
 
         self.validation_masks_ = masks
         self.weights_ = np.full(len(nets), 1 / len(nets))
-        if masks.any():
-            self._calibrate(self._weigh(nets, cohort), cohort)
+        self._finish(nets, cohort)
+        self._measure_importances(nets, cohort)
         self.nets_ = nets
+
+    def _finish(self, nets: list[TrainingNet], cohort: TrainingCohort) -> None:
+        """Learn from the validation rows what training could not."""
+        if self.validation_masks_.any():
+            self._calibrate(self._weigh(nets, cohort), cohort)
+
+    def _effects(self, latent: Tensor) -> Tensor:
+        """Reduce the latent to the columns on which importance is measured."""
+        return latent.mean(1, keepdim=True)
+
+    def _measure_importances(
+        self, nets: list[TrainingNet], cohort: TrainingCohort
+    ) -> None:
+        # Inputs that only training has must not stand in for those of prediction.
+        inputs = {k: x for k, x in cohort.rows.inputs.items() if k != "held_out"}
+        networks, rows = self._place(nets, replace(cohort.rows, inputs=inputs))
+        found = importances(
+            networks, self.weights_, rows, self._input_columns(), self._effects
+        )
+        found = found.reindex(cohort.frame.columns, fill_value=0).to_numpy()
+        self.feature_importances_ = found / (found.sum() or 1)
 
     @property
     def validation_mask_(self) -> np.ndarray:
@@ -341,10 +393,10 @@ class NetworkEstimator(BaseEstimator):
             self.weights_ = best_weights(nets[0].module_.cpu(), latents, valid)
         return self._average(latents)
 
-    def _new_network(self, train: Rows, seed: int) -> Network:
+    def _new_network(self, train: Rows, seed: int, cohort: TrainingCohort) -> Network:
         with seeded(seed):
             network = self._build_network()
-            self._initialise(network, train)
+            self._initialise(network, train, cohort)
         return network
 
     def _train(self, tasks: Sequence[Task], label: str) -> list[TrainingNet]:
@@ -376,6 +428,10 @@ class NetworkEstimator(BaseEstimator):
         latents = predict_latents(networks, rows, self._batch_size(len(rows)))
         return latents.to(_CPU, torch.float64)
 
+    def _map(self, network: Any, work: Callable[..., Tensor], rows: Rows) -> Tensor:
+        """Apply ``work(network, batch)`` to the rows, a batch at a time."""
+        return predict_latents([_Probe(network, work)], rows, self.batch_size)[0].cpu()
+
     def _average(self, latents: Tensor) -> Tensor:
         return torch.tensordot(torch.tensor(self.weights_), latents, dims=1)
 
@@ -398,11 +454,14 @@ class NetworkEstimator(BaseEstimator):
         self
             The estimator.
         """
-        if hasattr(self, "nets_") and any(
-            params[name] != getattr(self, name)
-            for name in self._structure
-            if name in params
-        ):
+        changed = [
+            # Graphs come in forms that cannot be compared by value.
+            value is not getattr(self, name)
+            and (name == "gene_graph" or value != getattr(self, name))
+            for name, value in params.items()
+            if name in self._structure
+        ]
+        if any(changed):
             self._forget()
         return super().set_params(**params)
 
@@ -422,12 +481,12 @@ class NetworkEstimator(BaseEstimator):
         state = dict(super().__getstate__())
         if "nets_" in state:
             state["nets_"] = [net.to_arrays() for net in self.nets_]
+        # The matched graph is all that a copy needs, and names no local file.
+        if state.get("gene_inputs_") and state["gene_graph"] is not None:
+            state["gene_graph"] = state["gene_inputs_"].graph
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state = dict(state)
-        if "validation_mask_" in state:  # format 1, in which all members shared it
-            state["validation_masks_"] = state.pop("validation_mask_")[None]
         super().__setstate__(state)
         if "nets_" in state:
             with seeded(0):

@@ -65,11 +65,14 @@ class CausalCNNClassifier(SoftmaxClassifier):
     class_weight : "balanced" or dict, optional
         Weight of each class in the loss and, once recalibration has restored the
         probabilities, in the choice that `predict` makes from them.
+    sampler : imbalanced-learn sampler, optional
+        Resamples the encoded training rows, after the inner split. Probabilities keep
+        the true prevalence.
     scale : bool, default=True
         Whether to standardise the columns.
     calibrate : bool, default=True
         Whether to rescale the logits on the validation rows so that mean risk equals
-        prevalence, which focal loss, class weights and oversampling all distort.
+        prevalence, which focal loss and class weights distort.
     n_members : int, default=1
         Size of the ensemble. Members train side by side and stop together.
     max_epochs : int, default=100
@@ -115,6 +118,8 @@ class CausalCNNClassifier(SoftmaxClassifier):
     validation_auc_ : float
         Macro one-vs-rest AUC on the validation rows. They also chose the epoch, so
         report a cross-validated AUC instead.
+    feature_importances_ : ndarray of shape (n_features_in_,)
+        How far each column of X moves the logits, as shares of one.
     n_features_in_ : int
         Number of columns seen in `fit`.
     feature_names_in_ : ndarray of str
@@ -167,6 +172,7 @@ class CausalCNNClassifier(SoftmaxClassifier):
         gamma: float = 2.0,
         kl_weight: float = 0.5,
         class_weight: str | dict[Any, float] | None = None,
+        sampler: Any = None,
         scale: bool = True,
         calibrate: bool = True,
         n_members: int = 1,
@@ -190,6 +196,7 @@ class CausalCNNClassifier(SoftmaxClassifier):
         self.gamma = gamma
         self.kl_weight = kl_weight
         self.class_weight = class_weight
+        self.sampler = sampler
         self.scale = scale
         self.calibrate = calibrate
         self.n_members = n_members
@@ -313,7 +320,7 @@ class CausalCNNClassifier(SoftmaxClassifier):
             self._criterion(),
         )
 
-    def _initialise(self, network: Any, train: Rows) -> None:
+    def _initialise(self, network: Any, train: Rows, cohort: TrainingCohort) -> None:
         codes, weight = train.targets["stratum"], train.targets["weight"]
         sizes = np.bincount(codes, weight, len(self.classes_)) * self.class_weight_
         shares = (sizes / sizes.sum()).clip(min=1e-3)

@@ -1,26 +1,37 @@
 """Bases of the classifiers."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from scipy.optimize import minimize
 from scipy.special import logsumexp, softmax
 from sklearn.base import ClassifierMixin
 from torch import Tensor
 
-from skdtm._training import Rows
+from skdtm._training import Rows, TrainingNet
+from skdtm._validation import HasMethods
 from skdtm.exceptions import DataError, listing
 from skdtm.metrics._auc import WeightedAUC
 from skdtm.models._base import NetworkEstimator
 from skdtm.models._cohort import TrainingCohort
-from skdtm.models._labels import select_classes
+from skdtm.models._labels import ordinal_ranks, select_classes
+from skdtm.models._sampling import resample
 from skdtm.preprocessing._checks import check_labels
+
+_MAX_CLASSES = 20  # more different numbers than this are a measurement
 
 
 class NetworkClassifier(ClassifierMixin, NetworkEstimator):
     """Labels in, probabilities out. A subclass defines `_log_proba`."""
+
+    _parameter_constraints: dict[str, Any] = {
+        "sampler": [HasMethods(["fit_resample"]), None]
+    }
+    sampler: Any
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Predict the probability of each class.
@@ -76,21 +87,19 @@ class NetworkClassifier(ClassifierMixin, NetworkEstimator):
     def _decide(self, proba: np.ndarray) -> np.ndarray:
         return proba.argmax(axis=1)
 
-    def _ranks(self) -> np.ndarray:
-        """Return each class's place on the outcome's scale."""
-        return np.arange(len(self.classes_))
-
     def _check_target(self, y: Any, index: pd.Index) -> np.ndarray:
         return check_labels(y, index)
 
-    def _encode_target(self, y: np.ndarray, reset: bool) -> dict[str, np.ndarray]:
+    def _fit_target(self, y: np.ndarray, order: list[Any] | None) -> None:
+        self.classes_ = np.unique(y)
+        if len(self.classes_) < 2:
+            raise DataError(
+                f"y holds only one class, {self.classes_[0]}; two are needed."
+            )
+        self.ranks_ = ordinal_ranks(self.classes_, order)
+
+    def _encode_target(self, y: np.ndarray) -> dict[str, np.ndarray]:
         """Give each row's position in `classes_` as its ``"stratum"``."""
-        if reset:
-            self.classes_ = np.unique(y)
-            if len(self.classes_) < 2:
-                raise DataError(
-                    f"y holds only one class, {self.classes_[0]}; two are needed."
-                )
         codes = pd.Index(self.classes_).get_indexer(y)
         if (codes < 0).any():
             raise DataError(
@@ -99,6 +108,22 @@ class NetworkClassifier(ClassifierMixin, NetworkEstimator):
                 "warm_start=False, can add a class."
             )
         return {"stratum": codes}
+
+    def _divide(self, cohort: TrainingCohort, mask: np.ndarray) -> tuple[Rows, Rows]:
+        train, valid = super()._divide(cohort, mask)
+        if self.sampler is None:
+            return train, valid
+        labels = self.classes_[train.targets["stratum"].numpy()]
+        drawn = resample(self.sampler, train, labels, self.encoder_, cohort.seed())
+        before, after = (
+            rows.targets["stratum"].bincount(rows.targets["weight"], len(self.classes_))
+            for rows in (train, drawn)
+        )
+        factors = torch.where(before * after > 0, after / before, 1)
+        cohort.oversampling = factors.numpy()
+        # Or validation would mistake the sampled prevalence for an error.
+        weight = valid.targets["weight"] * factors[valid.targets["stratum"]]
+        return drawn, replace(valid, targets={**valid.targets, "weight": weight})
 
     def _explained(
         self, rows: Rows, target: Any
@@ -109,7 +134,7 @@ class NetworkClassifier(ClassifierMixin, NetworkEstimator):
             chosen = np.eye(len(self.classes_))[predicted]
             targets = self.classes_[predicted].tolist()
         else:
-            classes = select_classes(self.classes_, self._ranks(), target)
+            classes = select_classes(self.classes_, self.ranks_, target)
             chosen, targets = np.tile(classes, (len(rows), 1)), [target] * len(rows)
 
         def probability(latent: Tensor, positions: Any) -> Tensor:
@@ -125,17 +150,40 @@ class SoftmaxClassifier(NetworkClassifier):
     Sets `logit_scale_`, `logit_bias_` and `validation_auc_`.
     """
 
-    _parameter_constraints: dict[str, Any] = {"calibrate": ["boolean"]}
+    _parameter_constraints: dict[str, Any] = {
+        **NetworkClassifier._parameter_constraints,
+        "calibrate": ["boolean"],
+    }
     calibrate: bool
+
+    def _check_target(self, y: Any, index: pd.Index) -> np.ndarray:
+        labels = super()._check_target(y, index)
+        declared = isinstance(getattr(y, "dtype", None), pd.CategoricalDtype)
+        n_values = len(pd.unique(labels))
+        if labels.dtype.kind in "iuf" and n_values > _MAX_CLASSES and not declared:
+            raise DataError(
+                f"y holds {n_values} different numbers, from {labels.min():g} to "
+                f"{labels.max():g}, so it looks like a measurement. Cut it into a few "
+                "classes, or use DTMClassifier, which knows their order. If they are "
+                "unordered classes, pass y as a Categorical or as text."
+            )
+        return labels
 
     def _log_proba(self, latent: Tensor) -> Tensor:
         logits = self.logit_scale_ * latent + latent.new_tensor(self.logit_bias_)
         return logits.log_softmax(1)
 
-    def _fit_cohort(self, cohort: TrainingCohort) -> None:
+    def _effects(self, latent: Tensor) -> Tensor:
+        return latent - latent.mean(1, keepdim=True)
+
+    def _finish(self, nets: list[TrainingNet], cohort: TrainingCohort) -> None:
         self.logit_scale_, self.logit_bias_ = 1.0, np.zeros(len(self.classes_))
         self.validation_auc_ = np.nan
-        super()._fit_cohort(cohort)
+        # A sampler has added this to the logits.
+        excess = np.log(1 if cohort.oversampling is None else cohort.oversampling)
+        if self.validation_masks_.any():
+            self._calibrate(self._weigh(nets, cohort) - torch.tensor(excess), cohort)
+        self.logit_bias_ = self.logit_bias_ - self.logit_scale_ * excess
 
     def _calibrate(self, latent: Tensor, cohort: TrainingCohort) -> None:
         codes = cohort.rows.targets["stratum"].numpy()

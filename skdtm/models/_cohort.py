@@ -1,5 +1,6 @@
 """The training rows of one fit, and which of them belong together."""
 
+import hashlib
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -7,7 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from skdtm._training import Rows, Split, count_once, link_rows
+from skdtm._training import Rows, Split
+from skdtm.preprocessing._patients import Patients
 
 
 @dataclass
@@ -19,26 +21,27 @@ class TrainingCohort:
     frame : DataFrame
         The checked X.
     rows : Rows
-        Its tensors, with the targets ``"weight"`` and ``"stratum"`` among others.
-    identities : list of array-like
-        Patient IDs and hashes of scans: rows that share one are the same patient.
+        Its tensors, with the targets ``"weight"``, ``"stratum"`` and ``"row"`` among
+        others.
+    patients : Patients
+        Which rows belong together.
     random : RandomState
         The source of every seed of this fit.
     repeats : ndarray of int, optional
         How often an epoch shows each row, if not once.
+    solver : Solver, optional
+        The exact fit of the table, in a transformation model.
+    oversampling : ndarray, optional
+        The factor by which a sampler has changed the size of each class.
     """
 
     frame: pd.DataFrame
     rows: Rows
-    identities: list[Any]
+    patients: Patients
     random: np.random.RandomState
     repeats: np.ndarray | None = None
-
-    def __post_init__(self) -> None:
-        # What all rows share, such as a template or one hospital, identifies nobody.
-        self.identities = [
-            key for key in self.identities if pd.Series(key).nunique(dropna=False) > 1
-        ]
+    solver: Any = None
+    oversampling: np.ndarray | None = None
 
     def seed(self) -> int:
         """Draw a seed for one network."""
@@ -51,42 +54,47 @@ class TrainingCohort:
             return rows
         return np.repeat(rows, self.repeats[rows])
 
-    @cached_property
-    def patients(self) -> np.ndarray | None:
-        """Label the rows by patient; None if nothing identifies patients."""
-        keys, sizes = list(self.identities), np.bincount(self._strata)
-        # Equal classes that end in many repeats are the mark of an oversampler.
-        if np.ptp(sizes) == 0 and self.originals.mean() < 0.95:
-            rows = pd.Series(self._patterns * len(sizes) + self._strata)
-            keys.append(rows.mask(rows.duplicated() & self.originals))
-        return link_rows(len(self.rows), keys) if keys else None
+    def digest(self, n_rows: int) -> str:
+        """Digest the first rows, in any order, so that a later fit can know them."""
+        rows = np.c_[self.rows.inputs["table"][:n_rows], self._strata[:n_rows]]
+        return hashlib.sha256(
+            b"".join(sorted(map(np.ndarray.tobytes, rows)))
+        ).hexdigest()
 
     @cached_property
     def split(self) -> Split:
-        """Divide the rows, keeping each patient and all copies of a row together."""
-        strata = self._strata
-        # Equal inputs with different outcomes are a coincidence, not copies.
-        outcomes = pd.Series(strata).groupby(self._patterns).transform("nunique")
-        # An oversampler's copies of one such row still belong together.
-        cells = self._patterns * (strata.max() + 1) + strata
-        alone = pd.Series(self.originals).groupby(cells).transform("sum") == 1
-        copies = np.where((outcomes == 1) | alone, cells, np.nan)
-        units = link_rows(len(strata), [*self.identities, copies])
-        return Split(units, strata, self.random.random_sample(len(strata)))
+        """Divide the rows, keeping each patient on one side."""
+        draws = self.random.random_sample(len(self.rows))
+        return Split(self.patients.units, self._strata, draws)
 
     @cached_property
     def originals(self) -> np.ndarray:
-        """Mark the rows that are not an oversampler's copies."""
-        return count_once(self._patterns, self._strata)
+        """Mark the rows that do not merely repeat an earlier one of their patient."""
+        keys = pd.DataFrame({"patient": self.patients.copies, "y": self._strata})
+        if keys.duplicated().any():
+            values = np.hstack([x.flatten(1) for x in self.rows.inputs.values()])
+            keys["values"] = [row.tobytes() for row in values]
+        return ~keys.duplicated().to_numpy()
+
+    @cached_property
+    def outcomes(self) -> np.ndarray:
+        """Label the rows by independent outcome.
+
+        A group whose rows all agree is a patient with one outcome, unlike a hospital.
+        """
+        units, targets = self.patients.units, self.rows.targets
+        ends = pd.DataFrame(np.hstack([targets["lower"], targets["upper"]]))
+        first = np.unique(units, return_index=True)[1][units]
+        agrees = pd.Series((ends == ends.to_numpy()[first]).all(axis=1))
+        one = agrees.groupby(units).transform("all")
+        return pd.factorize(np.where(one, first, np.arange(len(units))))[0]
+
+    @property
+    def evidence(self) -> np.ndarray:
+        """Weigh the rows so that each independent outcome counts once."""
+        weight = self.rows.targets["weight"].numpy()
+        return weight / np.bincount(self.outcomes, weight)[self.outcomes]
 
     @property
     def _strata(self) -> np.ndarray:
         return self.rows.targets["stratum"].numpy()
-
-    @cached_property
-    def _patterns(self) -> np.ndarray:
-        """Label the rows so that those with equal inputs agree."""
-        parts = [pd.factorize(pd.Series(key))[0][:, None] for key in self.identities]
-        parts += [x.unsqueeze(-1).flatten(1).numpy() for x in self.rows.inputs.values()]
-        contents = np.array([row.tobytes() for row in np.hstack(parts)], dtype=object)
-        return pd.factorize(contents)[0]

@@ -17,7 +17,6 @@ from skdtm.exceptions import DataError, listing
 from skdtm.models._classifier import NetworkClassifier
 from skdtm.models._cohort import TrainingCohort
 from skdtm.models._labels import ordinal_ranks, require_declared
-from skdtm.models._newton import fit_linear
 from skdtm.models._scan_mixin import find_column
 from skdtm.models._summary import Ratio, describe_ratio
 from skdtm.models._transformation import TransformationModel
@@ -32,7 +31,7 @@ class DTMClassifier(NetworkClassifier, TransformationModel):
     ``P(Y <= k) = F(theta_k(scan) - x @ beta)``: a network reads the scans, while each
     column of the table keeps a coefficient that can be read as a log odds ratio. A
     positive coefficient favours higher classes. Without scans or `nonlinear` columns,
-    this is exactly logistic or proportional-odds regression.
+    this is logistic or proportional-odds regression.
 
     Parameters
     ----------
@@ -46,11 +45,28 @@ class DTMClassifier(NetworkClassifier, TransformationModel):
     distribution : {"logistic", "normal", "cloglog", "loglog"}, default="logistic"
         The distribution F.
     classes : list, optional
-        The labels from lowest to highest. Needed for more than two text labels.
+        The labels from lowest to highest. By default the order of an ordered
+        Categorical, or else that of the numbers.
     threshold : float or "gmean", optional
         For a binary outcome, the probability of the higher class from which
         `predict` gives it. ``"gmean"`` maximises sensitivity times specificity on
         held-out training rows. By default `predict` gives the most probable class.
+    sampler : imbalanced-learn sampler, optional
+        Resamples the network's training rows, after the inner split. The linear terms
+        are fitted to the real rows, so probabilities keep the true prevalence.
+    genes : list of str, callable or dict, optional
+        Columns, or a selector of them, that form one block under a ridge penalty.
+        The other columns keep their ratios.
+    gene_graph : GeneGraph, path, edge list or sparse matrix, optional
+        Links between the genes, as in `MultimodalFusionClassifier`. Genes smoothed
+        along them form a second block, with a penalty of its own.
+    penalty : "auto", float or None, default="auto"
+        The ridge penalty on standardised terms. ``"auto"`` leaves a narrow table free
+        and chooses one for genes or a wide table. A number is the genes' penalty, or
+        without genes the table's. None leaves the table free at any width.
+    n_imputations : int, default=30
+        Number of imputed tables behind `summary`, if cells are missing. Predictions
+        do not depend on them, so 0 saves their time in a search.
     cross_fit : int, default=3
         Number of further networks, each trained without one part of the patients,
         that give `summary` valid intervals. Predictions do not depend on them, so 0
@@ -110,6 +126,13 @@ class DTMClassifier(NetworkClassifier, TransformationModel):
         The place of each label on the outcome's scale.
     coef_ : ndarray of shape (n_terms,)
         The beta that predictions use, in the user's units: the members' weighted mean.
+    feature_importances_ : ndarray of shape (n_features_in_,)
+        How far each column of X moves the shift, as shares of one.
+    penalty_ : dict of str to float
+        The ridge penalty of each block: ``"table"``, ``"genes"`` or ``"graph"``.
+    network_weights_ : dict of str to float
+        The share of its trained size, from 0 to 1, that the ``"image"`` or
+        ``"nonlinear"`` term earned on the validation rows.
     log_likelihood_ : float
         The maximised log-likelihood; only for a model without a network.
     threshold_ : float or None
@@ -141,6 +164,7 @@ class DTMClassifier(NetworkClassifier, TransformationModel):
 
     _parameter_constraints: dict[str, Any] = {
         **TransformationModel._parameter_constraints,
+        **NetworkClassifier._parameter_constraints,
         "image_term": [StrOptions({"intercept", "shift"})],
         "nonlinear": [str, list, tuple, None],
         "classes": ["array-like", None],
@@ -161,6 +185,11 @@ class DTMClassifier(NetworkClassifier, TransformationModel):
         distribution: str = "logistic",
         classes: Sequence[Any] | None = None,
         threshold: float | str | None = None,
+        sampler: Any = None,
+        genes: Any = None,
+        gene_graph: Any = None,
+        penalty: float | str | None = "auto",
+        n_imputations: int = 30,
         cross_fit: int = 3,
         image_shape: str | Sequence[int] = "auto",
         mask: str | Callable[..., Any] | None = None,
@@ -188,6 +217,11 @@ class DTMClassifier(NetworkClassifier, TransformationModel):
         self.distribution = distribution
         self.classes = classes
         self.threshold = threshold
+        self.sampler = sampler
+        self.genes = genes
+        self.gene_graph = gene_graph
+        self.penalty = penalty
+        self.n_imputations = n_imputations
         self.cross_fit = cross_fit
         self.image_shape = image_shape
         self.mask = mask
@@ -226,9 +260,6 @@ class DTMClassifier(NetworkClassifier, TransformationModel):
         cumulative = proba.cumsum(axis=1)
         return cumulative / cumulative[:, -1:]
 
-    def _ranks(self) -> np.ndarray:
-        return self.ranks_
-
     def _check_target(self, y: Any, index: pd.Index) -> np.ndarray:
         labels = super()._check_target(y, index)
         if self.classes is not None and not isinstance(y, np.ndarray):
@@ -236,11 +267,23 @@ class DTMClassifier(NetworkClassifier, TransformationModel):
             require_declared(np.unique(labels), self.classes)
         return labels
 
-    def _encode_target(self, y: np.ndarray, reset: bool) -> dict[str, np.ndarray]:
-        targets = super()._encode_target(y, reset)
-        n_classes = len(self.classes_)
-        if reset:
-            self.ranks_ = ordinal_ranks(self.classes_, self.classes)
+    def _fit_target(self, y: np.ndarray, order: list[Any] | None) -> None:
+        super()._fit_target(y, order if self.classes is None else list(self.classes))
+        labels = self.classes_
+        if order is not None and (ordinal_ranks(labels, order) != self.ranks_).any():
+            raise DataError(
+                f"y is ordered as {listing(order)}, but classes= says otherwise. Leave "
+                "classes out, or make the two agree."
+            )
+        unknown = order is None and self.classes is None and isinstance(labels[0], str)
+        if unknown and len(labels) > 2:
+            raise DataError(
+                f"The order of the classes {listing(labels)} is unknown. Give it, from "
+                "lowest to highest, as classes=[...]."
+            )
+
+    def _encode_target(self, y: np.ndarray) -> dict[str, np.ndarray]:
+        targets, n_classes = super()._encode_target(y), len(self.classes_)
         if self.threshold is not None and n_classes > 2:
             raise DataError(
                 f"threshold needs a binary outcome, but y has {n_classes} classes. "
@@ -299,12 +342,14 @@ class DTMClassifier(NetworkClassifier, TransformationModel):
         ]
 
     def _ratio(self) -> Ratio:
-        top = self.classes_[self.ranks_.argmax()]
-        higher = f"class {top}" if len(self.classes_) == 2 else "a higher class"
+        scale = self.classes_[self.ranks_.argsort()]
+        higher = f"class {scale[-1]}"
+        if len(scale) > 2:
+            higher = f"a higher class (from {scale[0]} up to {scale[-1]})"
         effects = {
-            "logistic": f"the odds of {higher}",
-            "cloglog": f"the hazard of stopping short of {higher}",
-            "loglog": f"the hazard of {higher}, from the top down",
+            "logistic": higher,
+            "cloglog": f"stopping short of {higher}",
+            "loglog": f"{higher}, from the top down",
         }
         return describe_ratio(self.distribution, higher, effects)
 
@@ -324,9 +369,10 @@ class DTMClassifier(NetworkClassifier, TransformationModel):
             # A class may be too rare to hold out. For calibrated risks the prevalence
             # maximises sensitivity plus specificity, which is the next best thing.
             self.threshold_ = float(np.average(positive, weights=targets["weight"]))
-            if not self._has_network() and 1 < positive.sum() < len(positive) - 1:
-                self._choose_threshold(self._held_out_latent(cohort), targets)
+            exact = not self._has_network() and 1 < positive.sum() < len(positive) - 1
         super()._fit_cohort(cohort)
+        if self.threshold == "gmean" and exact:
+            self._choose_threshold(self._held_out_latent(cohort), targets)
 
     def _calibrate(self, latent: Tensor, cohort: TrainingCohort) -> None:
         if self.threshold == "gmean":
@@ -336,11 +382,11 @@ class DTMClassifier(NetworkClassifier, TransformationModel):
 
     def _held_out_latent(self, cohort: TrainingCohort) -> Tensor:
         """Cross-validate the exact fit, which itself needs no validation rows."""
-        folds, table = cohort.split.folds(5), cohort.rows.inputs["table"]
+        folds, table = cohort.split.folds(5), cohort.solver.design
         latent = table.new_zeros(len(table), 1)
         for fold in np.unique(folds) if folds.any() else ():
             train = cohort.rows.take(folds != fold)
-            fit = fit_linear(train.inputs["table"], train.targets, self.distribution)
+            fit = cohort.solver.take(folds != fold).fit(train.targets)
             held_out = torch.tensor(folds == fold)
             latent[held_out] = fit.theta - table[held_out] @ fit.beta[:, None]
         return latent

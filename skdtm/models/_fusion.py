@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from numbers import Integral, Real
-from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -13,10 +12,10 @@ from sklearn.utils.validation import check_is_fitted, check_scalar
 from torch import nn
 
 from skdtm._validation import Interval, StrOptions, validate_params
-from skdtm.io import GeneGraph
 from skdtm.models._base import NetworkEstimator
 from skdtm.models._classifier import SoftmaxClassifier
 from skdtm.models._fusion_base import FusionBase
+from skdtm.models._genes import GENE_CONSTRAINTS
 from skdtm.models._scan_mixin import ScanMixin
 from skdtm.models._uncertainty import Uncertainty
 from skdtm.nn import Augment
@@ -73,6 +72,9 @@ class MultimodalFusionClassifier(FusionBase):
         other two weights, zero switches the term off.
     balance_classes : bool, default=True
         Weigh each class equally in the loss. Probabilities keep the true prevalence.
+    sampler : imbalanced-learn sampler, optional
+        Resamples the network's training rows, after the inner split. Probabilities
+        keep the true prevalence.
     calibrate : bool, default=True
         Rescale and shift the logits on the validation rows.
     image_shape : "auto" or tuple of int, default="auto"
@@ -134,6 +136,8 @@ class MultimodalFusionClassifier(FusionBase):
         ``causal_loss`` and ``acyclicity_loss``, weights included.
     weights_ : ndarray of shape (n_members,)
         The members' weights, which minimise the validation loss.
+    feature_importances_ : ndarray of shape (n_features_in_,)
+        How far each column of X moves the logits, as shares of one.
     n_features_in_ : int
         Number of columns seen in `fit`.
     feature_names_in_ : ndarray of shape (n_features_in_,)
@@ -162,8 +166,7 @@ class MultimodalFusionClassifier(FusionBase):
         **NetworkEstimator._parameter_constraints,
         **SoftmaxClassifier._parameter_constraints,
         **ScanMixin._parameter_constraints,
-        "genes": [str, "array-like", dict, callable, None],
-        "gene_graph": [GeneGraph, str, PathLike, "array-like", "sparse matrix", None],
+        **GENE_CONSTRAINTS,
         "confounders": [str, "array-like", None],
         "times": [dict, None],
         "fusion": [StrOptions(set(FUSIONS))],
@@ -193,6 +196,7 @@ class MultimodalFusionClassifier(FusionBase):
         causal_weight: float = 0.4,
         acyclicity_weight: float = 0.2,
         balance_classes: bool = True,
+        sampler: Any = None,
         calibrate: bool = True,
         image_shape: str | Sequence[int] = "auto",
         mask: str | Callable[..., Any] | None = None,
@@ -226,6 +230,7 @@ class MultimodalFusionClassifier(FusionBase):
         self.causal_weight = causal_weight
         self.acyclicity_weight = acyclicity_weight
         self.balance_classes = balance_classes
+        self.sampler = sampler
         self.calibrate = calibrate
         self.image_shape = image_shape
         self.mask = mask

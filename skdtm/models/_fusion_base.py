@@ -1,9 +1,8 @@
 """How the fusion classifier reads its modalities, and builds and starts a network."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,15 +10,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from skdtm._training import Recipe, Rows, predict_latents, seeded
+from skdtm._training import Recipe, Rows, seeded
 from skdtm.exceptions import DataError, listing
 from skdtm.models._classifier import SoftmaxClassifier
 from skdtm.models._cohort import TrainingCohort
 from skdtm.models._elastic_net import N_FOLDS, Outcome, stack
-from skdtm.models._genes import GeneInputs
+from skdtm.models._genes import find_genes
 from skdtm.models._scan_mixin import ScanMixin, find_column
 from skdtm.models._shortcuts import confounder_effects, fit_shortcuts
-from skdtm.nn import Network, TabularTransformer
+from skdtm.nn import TabularTransformer
 from skdtm.nn._fusion import N_FACTORS, FusionNetwork
 from skdtm.nn._notears import correlation
 from skdtm.nn._shortcut import ScanEncoder
@@ -31,22 +30,18 @@ _VIT_VOXELS = 32**3  # a patch is then 8 voxels a side
 _LARGE_GROUP = 10  # rows
 
 
-class _Probe(Network):
-    """A network made to return something other than its logits."""
-
-    def __init__(self, network: Network, work: Callable[..., Tensor]) -> None:
-        super().__init__(network.backbone)
-        self.work = partial(work, network)
-
-    def forward(self, image: Tensor | None = None, **inputs: Tensor) -> Tensor:
-        return self.work({"image": image, **inputs})
-
-
 class FusionBase(SoftmaxClassifier, ScanMixin):
     """The training side of `MultimodalFusionClassifier`, which documents it."""
 
     _allow_missing_scans = True
-    _structure = (*ScanMixin._structure, "confounders", "fusion", "width", "shortcuts")
+    _structure = (
+        *ScanMixin._structure,
+        "confounders",
+        "fusion",
+        "gene_graph",
+        "shortcuts",
+        "width",
+    )
 
     genes: Any
     gene_graph: Any
@@ -79,18 +74,14 @@ class FusionBase(SoftmaxClassifier, ScanMixin):
         return _VIT_VOXELS if self.backbone == "vit" else ScanMixin._auto_voxels
 
     def _fit_inputs(self, frame: pd.DataFrame, weight: np.ndarray) -> None:
-        self.gene_inputs_ = None
-        if self.genes is not None:
-            reserved = [*self._fit_only_columns(), *self._find_images(frame)]
-            self.gene_inputs_ = GeneInputs(
-                frame.drop(columns=reserved), self.genes, self.gene_graph
-            )
+        reserved = [*self._fit_only_columns(), *self._find_images(frame)]
+        self.gene_inputs_ = find_genes(frame, reserved, self.genes, self.gene_graph)
+        if self.gene_inputs_ is not None:
+            self.gene_inputs_.learn_scale(frame)
             self.gene_graph_ = self.gene_inputs_.graph
             self.unmatched_genes_ = self.gene_inputs_.unmatched
             self.unmeasured_genes_ = self.gene_inputs_.unmeasured
             frame = frame.drop(columns=self.gene_inputs_.columns)
-        elif self.gene_graph is not None:
-            raise DataError("gene_graph needs `genes`, which names the gene columns.")
         super()._fit_inputs(frame, weight)
         found = {
             "scan": self.image_columns_,
@@ -121,6 +112,10 @@ class FusionBase(SoftmaxClassifier, ScanMixin):
         return pd.Index(self.encoder_.inputs_).get_indexer(
             pd.Index(self.encoder_.columns_)
         )
+
+    def _input_columns(self) -> dict[str, Sequence[str]]:
+        genes = {"genes": self.gene_inputs_.columns} if self.gene_inputs_ else {}
+        return {**super()._input_columns(), **genes}
 
     def _rows(self, frame: pd.DataFrame) -> Rows:
         rows = super()._rows(frame)
@@ -175,10 +170,6 @@ class FusionBase(SoftmaxClassifier, ScanMixin):
             "acyclicity": self.acyclicity_weight,
         }
 
-    def _map(self, network: Any, work: Callable[..., Tensor], rows: Rows) -> Tensor:
-        """Apply ``work(network, batch)`` to the rows, a batch at a time."""
-        return predict_latents([_Probe(network, work)], rows, self.batch_size)[0].cpu()
-
     # Training
 
     def _recipe(self, n_rows: int) -> Recipe:
@@ -195,7 +186,6 @@ class FusionBase(SoftmaxClassifier, ScanMixin):
         if self.width % 2:
             raise ValueError(f"width must be even, got {self.width}.")
         rows, targets = cohort.rows, dict(cohort.rows.targets)
-        # The split is made before inputs are added that would hide copies of a row.
         outcome = Outcome(
             targets["stratum"],
             targets["weight"] * torch.tensor(cohort.originals),
@@ -274,7 +264,7 @@ class FusionBase(SoftmaxClassifier, ScanMixin):
             net.module_.set_shortcuts(self.shortcuts_)
         return {"held_out": scores}
 
-    def _initialise(self, network: Any, train: Rows) -> None:
+    def _initialise(self, network: Any, train: Rows, cohort: TrainingCohort) -> None:
         """Start at the linear model, by giving the output its intercepts."""
         # Untrained tokens add the same constant for everyone with all modalities.
         inputs, _ = train.take([0]).to(_CPU, torch.float32).batch(torch.arange(1))
@@ -306,19 +296,6 @@ class FusionBase(SoftmaxClassifier, ScanMixin):
                 train = rows.take(~self.validation_mask_)
                 shift = _intercepts(rows) - _intercepts(train)
                 self.logit_bias_[1:] += (1 - share) * shift
-
-    def set_params(self, **params: Any) -> Self:
-        # Graphs come in forms that `_structure` cannot compare.
-        if params.get("gene_graph", self.gene_graph) is not self.gene_graph:
-            self._forget()
-        return super().set_params(**params)
-
-    def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__()
-        # The matched graph is all that a copy needs, and names no local file.
-        if state.get("gene_inputs_") is not None and self.gene_graph is not None:
-            state["gene_graph"] = state["gene_inputs_"].graph
-        return state
 
 
 def _intercepts(rows: Rows) -> np.ndarray:

@@ -1,14 +1,16 @@
 """From a table's gene columns and the user's graph to the gene encoder's input."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from torch import Tensor
 
+from skdtm._training import seeded
 from skdtm.exceptions import DataError, DataWarning, listing
 from skdtm.io import GeneGraph, read_gene_graph
 from skdtm.io._gene_graph import check_graph_size
@@ -17,6 +19,10 @@ from skdtm.preprocessing._checks import require_columns
 from skdtm.preprocessing._encoder import TableEncoder
 
 MAX_KINDS, _FEW_KINDS = 16, 4
+GENE_CONSTRAINTS = {
+    "genes": [str, "array-like", dict, callable, None],
+    "gene_graph": [GeneGraph, str, PathLike, "array-like", "sparse matrix", None],
+}
 
 
 class GeneInputs:
@@ -51,7 +57,6 @@ class GeneInputs:
         self.unmeasured = sorted(set(given.genes) - set(names))
         if graph is not None:
             self._report(given)
-        self._learn_scale(frame[self.columns])
 
     def transform(self, frame: pd.DataFrame) -> np.ndarray:
         """Squash values to (-1, 1) about their median, which tames heavy tails."""
@@ -65,6 +70,12 @@ class GeneInputs:
         names = [*graph.genes, *graph.pathways]
         adjacency = NormalizedAdjacency(len(names), graph.edges, weights)
         return GeneEncoder(self.node, self.kind, adjacency, width, names)
+
+    def smooth(self, values: Tensor) -> Tensor:
+        """Spread each row's values, one per column, two steps along the graph."""
+        with seeded(0):
+            encoder = self.build_encoder(2).double()
+        return encoder.design(values)[:, len(self.columns) :]
 
     def _report(self, given: GeneGraph) -> None:
         if len(self.unmatched) == len(self.graph.genes):
@@ -90,7 +101,9 @@ class GeneInputs:
                 stacklevel=2,
             )
 
-    def _learn_scale(self, table: pd.DataFrame) -> None:
+    def learn_scale(self, frame: pd.DataFrame) -> None:
+        """Learn what `transform` needs."""
+        table = frame[self.columns]
         self.encoder = TableEncoder("codes", impute=None, scale=False).fit(table)
         for column, levels in self.encoder.categories_.items():
             if len(levels) > 2:
@@ -105,6 +118,17 @@ class GeneInputs:
         # A rare mutation has no interquartile range, and a constant column no say.
         fallback = np.where(deviation > 1e-12 * np.abs(self.median), deviation, np.inf)
         self.spread = np.where(high > low, high - low, fallback)
+
+
+def find_genes(
+    frame: pd.DataFrame, reserved: Sequence[str], genes: Any, graph: Any
+) -> GeneInputs | None:
+    """Match the columns that `genes` names to the graph; None without any."""
+    if genes is not None:
+        return GeneInputs(frame.drop(columns=reserved), genes, graph)
+    if graph is not None:
+        raise DataError("gene_graph needs `genes`, which names the gene columns.")
+    return None
 
 
 def _select(frame: pd.DataFrame, genes: Any) -> list[str]:

@@ -17,12 +17,6 @@ _SIGNS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.
 def ordinal_ranks(labels: np.ndarray, declared: Sequence[Any] | None) -> np.ndarray:
     """Return the place on the outcome's scale of each of the sorted labels."""
     if declared is None:
-        if len(labels) > 2 and isinstance(labels[0], str):
-            raise DataError(
-                f"The order of the classes {listing(labels)} is unknown. Give it, from "
-                "lowest to highest, as classes=[...]. An ordered Categorical is not "
-                "enough, because cross_val_predict discards its order."
-            )
         return np.arange(len(labels))
     places = {label: place for place, label in enumerate(declared)}
     if len(places) < len(declared):

@@ -1,4 +1,4 @@
-"""Exact maximum likelihood for a transformation model with linear shifts."""
+"""The exact fit of a transformation model with linear shifts."""
 
 import math
 from collections.abc import Mapping
@@ -23,63 +23,105 @@ _OTHER_END = {"lower": "upper", "upper": "lower"}
 
 
 @dataclass(frozen=True)
-class LinearFit:
-    """Estimates for P(Y <= y) = F(basis(y) @ theta - x @ beta).
+class Prior:
+    """A normal prior on (first theta, gaps between thetas, beta)."""
 
-    `se` is the standard error of `beta`, and NaN where separation or collinearity
-    leaves a coefficient undetermined.
+    mean: Tensor
+    precision: Tensor
+
+
+@dataclass(frozen=True)
+class LinearFit:
+    """Estimates for P(Y <= y) = F(basis(y) @ theta - x @ beta - offset).
+
+    Attributes
+    ----------
+    steps : Tensor
+        The first theta, then the gaps to the next ones.
+    information : Tensor
+        The curvature in `steps`, with beta held still.
+    covariance : Tensor
+        Of beta, if rows are independent.
+    spreads : list of Tensor
+        The covariances, plain or cluster-robust, of which an error is the largest.
+    undetermined : Tensor of bool
+        Where separation or collinearity leaves beta open.
     """
 
-    theta: Tensor
+    steps: Tensor
     beta: Tensor
-    se: Tensor
     log_likelihood: float
+    information: Tensor
+    covariance: Tensor
+    spreads: list[Tensor]
+    undetermined: Tensor
+
+    @property
+    def theta(self) -> Tensor:
+        """The increasing coefficients of the transformation."""
+        return self.steps.cumsum(0)
 
 
-@one_thread()  # these steps are too small to repay a second thread
+@one_thread()  # which repeats exactly, and is no slower on the usual table
 def fit_linear(
     table: Tensor,
     targets: Mapping[str, Tensor],
     distribution: str,
     clusters: np.ndarray | None = None,
+    prior: Prior | None = None,
+    start: LinearFit | None = None,
 ) -> LinearFit:
     """Maximise the likelihood by Newton's method, keeping theta increasing.
 
-    `targets` holds the bases of `log_likelihood` and a frequency ``"weight"``.
-    Where rows share a value of `clusters`, the errors are cluster-robust.
+    `targets` holds the bases of `log_likelihood`, a frequency ``"weight"`` and perhaps
+    an ``"offset"``. Where rows share a value of `clusters`, errors are cluster-robust.
     """
     problem = _Problem(table, targets, distribution)
     k, total = problem.n_theta, float(problem.weight.sum())
-    start = problem.start()
-    penalty = _RIDGE * total * torch.eye(len(start), dtype=torch.float64)
-    estimate, information, free = _maximise(problem, start, penalty)
+    first = problem.start()
+    if start is not None and not start.undetermined.any():
+        first = torch.cat([start.steps, start.beta])
+    if prior is None:
+        prior = Prior(torch.zeros_like(first), torch.diag(torch.zeros_like(first)))
+    unpenalised = prior.precision.diagonal() == 0
+    penalty = prior.precision + _RIDGE * total * torch.eye(len(first))
+    estimate, information, free = _maximise(problem, first, Prior(prior.mean, penalty))
 
-    curvature, directions = torch.linalg.eigh(information)
-    flat = directions[k:, curvature < _FLAT * total]
-    undetermined = flat.norm(dim=1) > 1e-3
+    curvature, directions = torch.linalg.eigh(information[unpenalised][:, unpenalised])
+    flat = first.new_zeros(len(first), int((curvature < _FLAT * total).sum()))
+    flat[unpenalised] = directions[:, : flat.shape[1]]
+    undetermined = flat[k:].norm(dim=1) > 1e-3
     if undetermined.any():
         # Only the flat directions are penalised, so the others keep their estimates.
-        basis, size, _ = torch.linalg.svd(flat, full_matrices=False)
+        basis, size, _ = torch.linalg.svd(flat[k:], full_matrices=False)
         basis = basis[:, size > 1e-3]
         penalty[k:, k:] += basis @ basis.T / _PRIOR_SD**2
-        estimate, information, free = _maximise(problem, start, penalty)
+        estimate, information, free = _maximise(
+            problem, problem.start(), Prior(prior.mean, penalty)
+        )
 
-    covariance = torch.linalg.inv(information[free][:, free])
-    variance = covariance.diagonal()
+    log_prob, n_steps = problem.log_likelihood(estimate), int(free[:k].sum())
+    inverse = torch.linalg.inv(information[free][:, free])[:, n_steps:]
+    spreads = [covariance := inverse[n_steps:]]
     n_clusters = len(table) if clusters is None else len(np.unique(clusters))
     if clusters is not None and 1 < n_clusters < len(table):
-        slopes = problem.derivatives(estimate, problem.log_likelihood(estimate))[0]
+        slopes = problem.derivatives(estimate, log_prob)[0]
         scores = torch.cat([slopes[:k].T, slopes[k, :, None] * table], dim=1)[:, free]
         sums = scores.new_zeros(clusters.max() + 1, scores.shape[1])
-        influence = sums.index_add_(0, torch.tensor(clusters), scores) @ covariance
-        robust = influence.square().sum(0) * n_clusters / (n_clusters - 1)
-        variance = robust.maximum(variance) if n_clusters < _FEW_CLUSTERS else robust
-    se = variance[int(free[:k].sum()) :].sqrt()
+        influence = sums.index_add_(0, torch.tensor(clusters), scores) @ inverse
+        robust = influence.T @ influence * n_clusters / (n_clusters - 1)
+        robust += inverse.T @ prior.precision[free][:, free] @ inverse
+        # Many penalised terms also leave the residuals too small for a sandwich.
+        trusted = n_clusters >= _FEW_CLUSTERS and unpenalised.all()
+        spreads = [robust] if trusted else [robust, covariance]
     return LinearFit(
-        theta=estimate[:k].cumsum(0),
+        steps=estimate[:k],
         beta=estimate[k:],
-        se=se.masked_fill(undetermined, math.nan),
-        log_likelihood=float(problem.weight @ problem.log_likelihood(estimate)),
+        log_likelihood=float(problem.weight @ log_prob),
+        information=information[:k, :k],
+        covariance=covariance,
+        spreads=spreads,
+        undetermined=undetermined,
     )
 
 
@@ -91,6 +133,7 @@ class _Problem:
     ) -> None:
         self.table, self.targets, self.distribution = table, targets, distribution
         self.weight = targets["weight"]
+        self.offset = targets.get("offset", torch.zeros_like(self.weight))
         self.n_theta = targets["upper"].shape[1]
         # Each basis as a function of the gaps and then of the shift, a column per row.
         self.designs, self.absent = {}, {}
@@ -107,14 +150,15 @@ class _Problem:
         )
         mass = mass / mass.sum() + 0.01
         levels = (mass.cumsum(0) - mass / 2) / mass.sum()
-        theta = DISTRIBUTIONS[self.distribution].quantile(levels)
+        theta = DISTRIBUTIONS[self.distribution].quantile(levels) + self.offset.mean()
         return torch.cat(
             [theta[:1], theta.diff(), theta.new_zeros(self.table.shape[1])]
         )
 
     def log_likelihood(self, estimate: Tensor) -> Tensor:
         k = self.n_theta
-        coefficients = estimate[:k].cumsum(0) - (self.table @ estimate[k:])[:, None]
+        shift = self.table @ estimate[k:] + self.offset
+        coefficients = estimate[:k].cumsum(0) - shift[:, None]
         return log_likelihood(coefficients, self.targets, self.distribution)
 
     def derivatives(self, estimate: Tensor, log_prob: Tensor) -> tuple[Tensor, Tensor]:
@@ -123,7 +167,7 @@ class _Problem:
         Beta acts through the shift alone, so only one product involves the table twice.
         """
         k, latent = self.n_theta, DISTRIBUTIONS[self.distribution]
-        shift = self.table @ estimate[k:]
+        shift = self.table @ estimate[k:] + self.offset
 
         def evaluate(name: str, empty: float) -> Tensor:
             design = self.designs[name]
@@ -166,7 +210,7 @@ class _Problem:
 
 
 def _maximise(
-    problem: _Problem, estimate: Tensor, penalty: Tensor
+    problem: _Problem, estimate: Tensor, prior: Prior
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Return the maximum, the information there, and the parameters off bounds."""
     floor = torch.full_like(estimate, -math.inf)
@@ -174,15 +218,16 @@ def _maximise(
     total = float(problem.weight.sum())
 
     def objective(point: Tensor) -> tuple[float, Tensor]:
-        log_prob = problem.log_likelihood(point)
-        return float(problem.weight @ log_prob - point @ penalty @ point / 2), log_prob
+        log_prob, away = problem.log_likelihood(point), point - prior.mean
+        penalty = away @ prior.precision @ away / 2
+        return float(problem.weight @ log_prob - penalty), log_prob
 
     value, log_prob = objective(estimate)
     for _ in range(_MAX_STEPS):
         slopes, information = problem.derivatives(estimate, log_prob)
         gradient = torch.cat([slopes[:-1].sum(1), slopes[-1] @ problem.table])
-        gradient -= penalty @ estimate
-        information = information + penalty
+        gradient -= prior.precision @ (estimate - prior.mean)
+        information = information + prior.precision
         step, free = _bounded_step(information, gradient, estimate <= floor)
         if gradient @ step < 1e-17 * total:
             break

@@ -7,7 +7,7 @@ from html import escape
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr, ndtri
+from scipy.special import stdtr, stdtrit
 
 _RATIOS = {
     "logistic": ("odds ratio", 1),
@@ -22,35 +22,39 @@ class Ratio:
 
     name: str
     sign: float
+    heading: str
     meaning: str
 
 
 def describe_ratio(
     distribution: str, towards: str, effects: Mapping[str, str]
 ) -> Ratio:
-    """Name a distribution's ratio; `effects` says what each one's ratio multiplies."""
+    """Name a distribution's ratio; `effects` says what each one's ratio is of."""
     if distribution == "normal":
         meaning = (
             "The normal distribution has no ratio: one unit more moves the latent "
             f"outcome by coef standard deviations towards {towards}."
         )
-        return Ratio("no ratio", math.nan, meaning)
+        return Ratio("no ratio", math.nan, f"Shifts towards {towards}", meaning)
     name, sign = _RATIOS[distribution]
+    event, measure = effects[distribution], name.split()[-2]
     meaning = (
-        f"The {name} is the factor by which one unit more multiplies "
-        f"{effects[distribution]}, with all other inputs held fixed."
+        f"The {name} is the factor by which one unit more multiplies the {measure} of "
+        f"{event}, with all other inputs held fixed."
     )
-    return Ratio(name, sign, meaning)
+    return Ratio(name, sign, f"{name.capitalize()}s of {event}", meaning)
 
 
 class Summary(pd.DataFrame):
-    """A DataFrame that prints, below itself, what its ratio means."""
+    """A DataFrame that prints what its ratios are of, and what they mean."""
 
     def __repr__(self) -> str:
-        return f"{super().__repr__()}\n\n{self.attrs.get('meaning', '')}"
+        heading, meaning = (self.attrs.get(key, "") for key in ("heading", "meaning"))
+        return f"{heading}\n{super().__repr__()}\n\n{meaning}"
 
     def _repr_html_(self) -> str:
-        return f"{self.to_html()}<p>{escape(self.attrs.get('meaning', ''))}</p>"
+        heading, meaning = (self.attrs.get(key, "") for key in ("heading", "meaning"))
+        return f"<b>{escape(heading)}</b>{self.to_html()}<p>{escape(meaning)}</p>"
 
 
 def summarise(
@@ -58,15 +62,16 @@ def summarise(
 ) -> Summary:
     """Tabulate intervals and p-values.
 
-    The rows of `estimates` are the coefficient, its standard error and an allowance
-    for bias. The interval joins the Wald intervals around all values from the
-    coefficient to the coefficient plus the allowance; p is the largest among them.
+    The rows of `estimates` are the coefficient, its standard error, an allowance for
+    bias and the degrees of freedom. The interval joins the Wald intervals around all
+    values from the coefficient to the coefficient plus the allowance; p is the largest
+    among them.
     """
     if not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, such as 0.95; got {level}.")
-    coef, se, allowance = estimates
+    coef, se, allowance, df = estimates
     least, most = np.sort([coef, coef + allowance], axis=0)
-    margin = ndtri((1 + level) / 2) * se
+    margin = stdtrit(df, (1 + level) / 2) * se
     bounds = np.array([least - margin, most + margin])
     with np.errstate(over="ignore"):  # a column in tiny units has a vast ratio
         low, high = np.sort(np.exp(ratio.sign * bounds), axis=0)
@@ -76,10 +81,12 @@ def summarise(
             "ratio": np.exp(ratio.sign * coef),
             "ci_low": low,
             "ci_high": high,
-            "p": 2 * ndtr(-np.abs(np.clip(0, least, most) / se)),
+            "p": 2 * stdtr(df, -np.abs(np.clip(0, least, most) / se)),
         }
     table = Summary(columns, index=pd.Index(list(terms), name="term", dtype="str"))
-    table.attrs.update(ratio=ratio.name, meaning=ratio.meaning, level=level)
+    table.attrs.update(
+        ratio=ratio.name, heading=ratio.heading, meaning=ratio.meaning, level=level
+    )
     if np.isnan(ratio.sign):
         table.attrs["coef_interval"] = dict(zip(terms, bounds.T.tolist(), strict=True))
     return table

@@ -15,7 +15,7 @@ from sklearn.utils.metaestimators import available_if
 from torch import Tensor, nn
 
 from skdtm._targets import check_survival, join_survival, time_range
-from skdtm._training import Rows
+from skdtm._training import Rows, TrainingNet
 from skdtm._validation import Interval, StrOptions
 from skdtm.exceptions import DataError, listing
 from skdtm.metrics._concordance import concordance_index
@@ -74,6 +74,19 @@ class SurvivalCNNRegressor(RegressorMixin, TransformationModel):
         Weibull, log-logistic or log-normal regression.
     conv : {"3d", "2d"}, default="3d"
         Convolutions of the default network; ``"2d"`` takes axial slices as channels.
+    genes : list of str, callable or dict, optional
+        Columns, or a selector of them, that form one block under a ridge penalty.
+        The other columns keep their ratios.
+    gene_graph : GeneGraph, path, edge list or sparse matrix, optional
+        Links between the genes, as in `MultimodalFusionClassifier`. Genes smoothed
+        along them form a second block, with a penalty of its own.
+    penalty : "auto", float or None, default="auto"
+        The ridge penalty on standardised terms. ``"auto"`` leaves a narrow table free
+        and chooses one for genes or a wide table. A number is the genes' penalty, or
+        without genes the table's. None leaves the table free at any width.
+    n_imputations : int, default=30
+        Number of imputed tables behind `summary`, if cells are missing. Predictions
+        do not depend on them, so 0 saves their time in a search.
     cross_fit : int, default=3
         Number of further networks, each trained without one part of the patients,
         that give `summary` valid intervals. Predictions do not depend on them, so 0
@@ -126,6 +139,13 @@ class SurvivalCNNRegressor(RegressorMixin, TransformationModel):
         The linear shifts that predictions use, in the user's units.
     time_range_ : tuple of two floats
         The first event and the end of follow-up. Beyond them h is extrapolated.
+    feature_importances_ : ndarray of shape (n_features_in_,)
+        How far each column of X moves the shift, as shares of one.
+    penalty_ : dict of str to float
+        The ridge penalty of each block: ``"table"``, ``"genes"`` or ``"graph"``.
+    network_weights_ : dict of str to float
+        The share of its trained size, from 0 to 1, that the ``"image"`` or
+        ``"nonlinear"`` term earned on the validation rows.
     log_likelihood_ : float
         Of a model without scans, on the scale of the times given.
     nets_ : list of skorch.NeuralNet
@@ -164,6 +184,10 @@ class SurvivalCNNRegressor(RegressorMixin, TransformationModel):
         distribution: str = "cloglog",
         order: int = 6,
         conv: str = "3d",
+        genes: Any = None,
+        gene_graph: Any = None,
+        penalty: float | str | None = "auto",
+        n_imputations: int = 30,
         cross_fit: int = 3,
         image_shape: str | Sequence[int] = "auto",
         mask: str | Callable[..., Any] | None = None,
@@ -190,6 +214,10 @@ class SurvivalCNNRegressor(RegressorMixin, TransformationModel):
         self.distribution = distribution
         self.order = order
         self.conv = conv
+        self.genes = genes
+        self.gene_graph = gene_graph
+        self.penalty = penalty
+        self.n_imputations = n_imputations
         self.cross_fit = cross_fit
         self.image_shape = image_shape
         self.mask = mask
@@ -339,9 +367,9 @@ class SurvivalCNNRegressor(RegressorMixin, TransformationModel):
 
     def _ratio(self) -> Ratio:
         effects = {
-            "cloglog": "the hazard of the event",
-            "logistic": "the odds of surviving beyond any given time",
-            "loglog": "the hazard with time running backwards",
+            "cloglog": "the event",
+            "logistic": "surviving beyond any given time",
+            "loglog": "the event, with time running backwards",
         }
         return describe_ratio(self.distribution, "longer survival", effects)
 
@@ -355,10 +383,11 @@ class SurvivalCNNRegressor(RegressorMixin, TransformationModel):
             )
         return join_survival(time, event)
 
-    def _encode_target(self, y: np.ndarray, reset: bool) -> dict[str, np.ndarray]:
-        time, event = check_survival(y, require_event=reset)
-        if reset:
-            self.time_range_ = time_range(time, event)
+    def _fit_target(self, y: np.ndarray, order: list[Any] | None) -> None:
+        self.time_range_ = time_range(*check_survival(y))
+
+    def _encode_target(self, y: np.ndarray) -> dict[str, np.ndarray]:
+        time, event = check_survival(y, require_event=False)
         if self.loss == "mse":
             targets = {"fraction": time / self.time_range_[1]}
         else:
@@ -381,16 +410,29 @@ class SurvivalCNNRegressor(RegressorMixin, TransformationModel):
             self.order + 1, n_terms, self.distribution, *backbone
         )
 
-    def _initialise(self, network: Any, train: Rows) -> None:
+    def _initialise(self, network: Any, train: Rows, cohort: TrainingCohort) -> None:
         if self.loss == "mse":
             weight = train.targets["weight"]
             network.start_at(weight @ train.targets["fraction"] / weight.sum())
         else:
-            super()._initialise(network, train)
+            super()._initialise(network, train, cohort)
 
     def _fit_cohort(self, cohort: TrainingCohort) -> None:
-        base = NetworkEstimator if self.loss == "mse" else TransformationModel
-        base._fit_cohort(self, cohort)
+        if self.loss == "mse" and self.gene_inputs_ is not None:
+            raise DataError("genes needs a ridge penalty, and so loss='likelihood'.")
+        self._base()._fit_cohort(self, cohort)
+
+    def _train(self, tasks: Sequence[Any], label: str) -> list[TrainingNet]:
+        return self._base()._train(self, tasks, label)
+
+    def _finish(self, nets: list[TrainingNet], cohort: TrainingCohort) -> None:
+        self._base()._finish(self, nets, cohort)
+
+    def _resumed(self, network: Any, cohort: TrainingCohort) -> Network:
+        return self._base()._resumed(self, network, cohort)
+
+    def _base(self) -> Any:
+        return NetworkEstimator if self.loss == "mse" else TransformationModel
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -1,8 +1,12 @@
 """The base of transformation models: exact fits, starting points and intervals."""
 
+import inspect
 import warnings
+from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
-from numbers import Integral
+from itertools import takewhile
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -15,21 +19,20 @@ from torch import Tensor
 
 from skdtm._training import Recipe, Rows, TrainingNet
 from skdtm._validation import Interval, Options, StrOptions
-from skdtm.exceptions import SeparationWarning, listing
+from skdtm.exceptions import DataError, SeparationWarning, listing
 from skdtm.io._scan_cells import is_scan_column
 from skdtm.models._base import NetworkEstimator
 from skdtm.models._cohort import TrainingCohort
 from skdtm.models._ensemble import Task
-from skdtm.models._newton import LinearFit, fit_linear
+from skdtm.models._estimates import combine, describe_methods, estimate, find_gaps
+from skdtm.models._genes import GENE_CONSTRAINTS, find_genes
+from skdtm.models._lessons import Lesson, first_lesson, next_lesson
+from skdtm.models._penalties import TABLE, gene_terms, penalised_solver
+from skdtm.models._refit import MIN_GAP, Member, earned_weights
 from skdtm.models._scan_mixin import ScanMixin
 from skdtm.models._summary import Ratio, summarise
-from skdtm.nn import DISTRIBUTIONS, log_likelihood
+from skdtm.nn import DISTRIBUTIONS, Network, log_likelihood
 from skdtm.preprocessing._checks import require_target
-
-_MIN_START_GAP = 0.01  # softplus has no gradient left at a gap of zero
-# A network finds only part of what the scans hold. Intervals allow that the rest
-# would move a coefficient this much further, relative to the part that was found.
-_UNLEARNED = 0.75
 
 
 class TransformationModel(ScanMixin):
@@ -42,6 +45,16 @@ class TransformationModel(ScanMixin):
     _parameter_constraints: dict[str, Any] = {
         **NetworkEstimator._parameter_constraints,
         **ScanMixin._parameter_constraints,
+        **GENE_CONSTRAINTS,
+        "penalty": [
+            StrOptions({"auto"}),
+            Interval(Real, 0, None, closed="neither"),
+            None,
+        ],
+        "n_imputations": [
+            Interval(Integral, 2, None, closed="left"),
+            Options(Integral, {0}),
+        ],
         "distribution": [StrOptions(set(DISTRIBUTIONS))],
         "inner_split": [StrOptions({"rotating", "shared"})],
         "cross_fit": [
@@ -49,19 +62,40 @@ class TransformationModel(ScanMixin):
             Options(Integral, {0}),
         ],
     }
-    _structure: tuple[str, ...] = (*ScanMixin._structure, "distribution", "inner_split")
+    _structure: tuple[str, ...] = (
+        *ScanMixin._structure,
+        "distribution",
+        "gene_graph",
+        "inner_split",
+    )
+    genes: Any
+    gene_graph: Any
+    penalty: float | str | None
+    n_imputations: int
     distribution: str
     inner_split: str
     cross_fit: int
 
+    @property
+    def coef_(self) -> np.ndarray:
+        """The beta of each term that predictions use, in the user's units."""
+        # scikit-learn's selectors would take terms for columns, and cannot be told so.
+        caller: Any = inspect.currentframe()
+        if caller.f_back.f_globals["__name__"].startswith("sklearn.feature_selection"):
+            raise AttributeError("coef_ follows terms; use feature_importances_.")
+        check_is_fitted(self)
+        betas = [net.module_.beta.detach().cpu().numpy() for net in self.nets_]
+        return self.weights_ @ np.array(betas) / self.encoder_.scale_
+
     def summary(self, level: float = 0.95) -> pd.DataFrame:
         """Tabulate the linear terms, in the user's own units.
 
+        Where cells are missing, the estimates come from multiple imputation.
         Beside a network, the estimates are cross-fitted: they come from an exact
         fit that adjusts for each patient's score from a network trained without
         that patient, and the intervals reach further in the direction in which
-        that adjustment moved them. With ``cross_fit=0`` the estimates are `coef_`,
-        and the intervals are blank.
+        that adjustment moved them. With ``cross_fit=0`` the intervals are blank.
+        Genes and nonlinear columns are adjusted for, and not listed.
 
         Parameters
         ----------
@@ -73,7 +107,8 @@ class TransformationModel(ScanMixin):
         DataFrame
             One row per term: the subtracted shift ``coef``, its ``se``, the
             ``ratio`` with ``ci_low`` and ``ci_high``, and ``p``. ``attrs["ratio"]``
-            names the ratio and ``attrs["meaning"]`` explains it.
+            names the ratio, ``attrs["heading"]`` also its event, and
+            ``attrs["meaning"]`` explains it.
         """
         check_is_fitted(self)
         return self._summarise(level)
@@ -95,7 +130,7 @@ class TransformationModel(ScanMixin):
         """
         frame = self._frame(X)
         y = require_target(type(self).__name__, frame, y)
-        targets = self._encode_target(self._check_target(y, frame.index), reset=False)
+        targets = self._encode_target(self._check_target(y, frame.index))
         tensors = {name: torch.tensor(values) for name, values in targets.items()}
         latent = self._average(self._member_latents(self._rows(frame)))
         return log_likelihood(latent, tensors, self.distribution).numpy()
@@ -153,6 +188,7 @@ class TransformationModel(ScanMixin):
         model = clone(self).set_params(image=None, mask=None)
         table = X.drop(columns=[name for name in X if is_scan_column(X[name])])
         cohort = model._training_cohort(table, y, None, groups, reset=True)
+        model._choose_penalties(cohort)
         model._estimate(cohort, _standardised(np.asarray(scores), np.asarray(folds)))
         return model._summarise(level)
 
@@ -169,13 +205,22 @@ class TransformationModel(ScanMixin):
         return bool(self.image_columns_ or self._nonlinear_terms())
 
     def _summarise(self, level: float) -> pd.DataFrame:
-        shown = np.setdiff1d(
-            np.arange(self.estimates_.shape[1]), self._nonlinear_terms()
-        )
+        hidden = [*self._nonlinear_terms(), *self._gene_terms()]
+        shown = np.setdiff1d(np.arange(self.estimates_.shape[1]), hidden)
         terms = [self.encoder_.terms_[j] for j in shown]
-        return summarise(terms, self.estimates_[:, shown], self._ratio(), level)
+        ratio = self._ratio()
+        ratio = replace(ratio, meaning=" ".join([ratio.meaning, *self.methods_]))
+        return summarise(terms, self.estimates_[:, shown], ratio, level)
+
+    def _gene_terms(self) -> np.ndarray:
+        return gene_terms(self.encoder_, self.gene_inputs_)
 
     # Fitting
+
+    def _fit_inputs(self, frame: pd.DataFrame, weight: np.ndarray) -> None:
+        reserved = [*self._fit_only_columns(), *self._find_images(frame)]
+        self.gene_inputs_ = find_genes(frame, reserved, self.genes, self.gene_graph)
+        super()._fit_inputs(frame, weight)
 
     def _recipe(self, n_rows: int) -> Recipe:
         return replace(super()._recipe(n_rows), averaging=2.0, clip=1.0)
@@ -183,53 +228,160 @@ class TransformationModel(ScanMixin):
     def _n_splits(self) -> int:
         return self.n_members if self.inner_split == "rotating" else 1
 
-    def _initialise(self, network: Any, train: Rows) -> None:
-        start = fit_linear(train.inputs["table"], train.targets, self.distribution)
-        network.start_at(start.theta, start.beta, _MIN_START_GAP)
+    def _initialise(self, network: Any, train: Rows, cohort: TrainingCohort) -> None:
+        solver = cohort.solver.take(train.targets["row"])
+        start = solver.fit(train.targets)
+        network.start_at(start.theta, solver.beta(start), MIN_GAP)
+
+    def _resumed(self, network: Any, cohort: TrainingCohort) -> Network:
+        network = super()._resumed(network, cohort)
+        if not self._absent_lessons(cohort):  # the heads will be judged afresh
+            network.shrink({name: 1 / x for name, x in self.network_weights_.items()})
+        return network
+
+    def _train(self, tasks: Sequence[Task], label: str) -> list[TrainingNet]:
+        # Gradient steps know no ridge penalty, and would undo it.
+        fixed = torch.full((len(self.encoder_.terms_),), TABLE in self.penalty_)
+        fixed[self._gene_terms()] = True
+        for task in tasks:
+            task.network.fixed = fixed if fixed.any() else None  # type: ignore[assignment]
+        return super()._train(tasks, label)
 
     def _fit_cohort(self, cohort: TrainingCohort) -> None:
+        absent = self._absent_lessons(cohort)
+        self._choose_penalties(cohort)
+        lesson: Lesson = {}
         if self._has_network():
             super()._fit_cohort(cohort)
+            self._estimate_beside_network(cohort)
         else:
-            self._fit_exactly(cohort)
-        betas = [net.module_.beta.detach().cpu().numpy() for net in self.nets_]
-        self.coef_ = self.weights_ @ np.array(betas) / self.encoder_.scale_
-        if self._has_network():
-            self.estimates_ = np.outer([1, np.nan, 0], self.coef_)
-            if self.cross_fit and len(self.coef_) > len(self._nonlinear_terms()):
-                self._estimate(cohort, self._cross_fitted_scores(cohort))
+            lesson = self._fit_exactly(cohort, absent)
+            self._estimate(cohort)
+        if absent and "estimates" in absent[-1]:
+            self.estimates_ = combine(absent[-1]["estimates"], self.estimates_)
+            self.methods_.append(
+                f"The estimates of {len(absent) + 1} cohorts are combined, each "
+                "weighed by its precision."
+            )
+        n_rows = len(cohort.rows)
+        lesson |= {"n_rows": n_rows, "digest": cohort.digest(n_rows)}
+        self.lessons_ = [*absent, {**lesson, "estimates": self.estimates_}]
 
-    def _fit_exactly(self, cohort: TrainingCohort) -> None:
-        fit = self._estimate(cohort)
+    def _absent_lessons(self, cohort: TrainingCohort) -> list[Lesson]:
+        """List what earlier fits learned from patients who are not among these."""
+        return list(
+            takewhile(
+                lambda lesson: lesson["digest"] != cohort.digest(lesson["n_rows"]),
+                getattr(self, "lessons_", []),
+            )
+        )
+
+    def _choose_penalties(self, cohort: TrainingCohort) -> None:
+        cohort.solver = penalised_solver(
+            cohort, self.encoder_, self.gene_inputs_, self.penalty, self.distribution
+        )
+        self.penalty_ = dict(cohort.solver.penalties)
+
+    def _fit_exactly(self, cohort: TrainingCohort, absent: list[Lesson]) -> Lesson:
+        table, targets = cohort.rows.inputs["table"], cohort.rows.targets
+        if not absent:
+            lesson = first_lesson(cohort.solver, cohort.solver.fit(targets))
+        elif "steps" in absent[-1]:
+            lesson = next_lesson(absent[-1], table, targets, self.distribution)
+        else:
+            raise DataError(
+                "This model was saved before skdtm 0.3, and does not record how much "
+                "its patients taught it, so new ones would replace them. Call fit, "
+                "with warm_start=False, on all the patients."
+            )
         network: Any = self._build_network().double()
-        network.start_at(fit.theta, fit.beta)
-        self.log_likelihood_ = fit.log_likelihood
-        self.weights_ = np.ones(1)
-        self.nets_ = [TrainingNet.holding(network)]
+        theta = torch.tensor(lesson["steps"]).cumsum(0)
+        network.start_at(theta, torch.tensor(lesson["beta"]))
+        self.log_likelihood_ = lesson["log_likelihood"]
+        self.weights_, self.network_weights_ = np.ones(1), {}
+        nets = [TrainingNet.holding(network)]
+        self._measure_importances(nets, cohort)
+        self.nets_ = nets
+        return lesson
+
+    def _finish(self, nets: list[TrainingNet], cohort: TrainingCohort) -> None:
+        """Shrink the heads to what they earn, and refit the linear terms beside them.
+
+        Training saw only some rows; a model of the table alone would have had all.
+        """
+        if self._absent_lessons(cohort):  # a refit would forget those patients
+            return super()._finish(nets, cohort)
+        networks, rows = self._place(nets, cohort.rows)
+        members = [self._member(network, rows, cohort) for network in networks]
+        masks = np.resize(self.validation_masks_, (len(nets), len(rows)))
+        self.network_weights_ = weights = earned_weights(
+            members, masks, cohort.evidence
+        )
+        for member, mask in zip(members, masks, strict=True):
+            member.network.shrink(weights)
+            member.refit(~mask, weights)
+        super()._finish(nets, cohort)
+        for member in members:
+            member.refit(np.ones(len(rows), bool), weights)
+
+    def _member(self, network: Any, rows: Rows, cohort: TrainingCohort) -> Member:
+        widths: dict[str, int] = {}
+
+        def run(network: Any, batch: dict[str, Tensor]) -> Tensor:
+            image = batch["image"]
+            features = None if image is None else network.backbone(image)
+            outputs = network.outputs(features, batch["table"])
+            widths.update({name: x.shape[1] for name, x in outputs.items()})
+            return torch.cat(list(outputs.values()), dim=1)
+
+        parts = self._map(network, run, rows).double().split(list(widths.values()), 1)
+        outputs = dict(zip(widths, parts, strict=True))
+        return Member(network, outputs, cohort.rows, cohort.solver)
+
+    def _estimate_beside_network(self, cohort: TrainingCohort) -> None:
+        hidden = {*self._nonlinear_terms(), *self._gene_terms()}
+        if self.cross_fit and len(self.encoder_.terms_) > len(hidden):
+            return self._estimate(cohort, self._cross_fitted_scores(cohort))
+        self.estimates_, self.methods_ = (
+            np.outer([1, np.nan, 0, np.nan], self.coef_),
+            [],
+        )
+        if self._missing(cohort).any():
+            score = self.weights_ @ self._network_scores(cohort.rows, self.nets_)
+            targets = {**cohort.rows.targets, "offset": torch.tensor(score)}
+            self._estimate(replace(cohort, rows=replace(cohort.rows, targets=targets)))
+            self.estimates_[1] = np.nan
+
+    def _missing(self, cohort: TrainingCohort) -> np.ndarray:
+        """Mark, by row and term, what the encoder has filled in."""
+        unfilled = copy(self.encoder_)
+        unfilled.fill_ = np.full_like(unfilled.fill_, np.nan)
+        return np.isnan(unfilled.transform(cohort.frame))
 
     def _estimate(
         self, cohort: TrainingCohort, scores: np.ndarray | None = None
-    ) -> LinearFit:
-        """Fit the linear terms exactly, beside any scores, and set `estimates_`."""
-        table, targets = cohort.rows.inputs["table"], cohort.rows.targets
-        fit = plain = fit_linear(table, targets, self.distribution, cohort.patients)
-        if scores is not None and scores.any():
-            both = torch.cat([table, torch.tensor(scores)[:, None]], dim=1)
-            fit = fit_linear(both, targets, self.distribution, cohort.patients)
-        beta, se = fit.beta[: table.shape[1]], fit.se[: table.shape[1]]
-        estimates = torch.stack([beta, se, _UNLEARNED * (beta - plain.beta)]).numpy()
-        self.estimates_ = estimates / self.encoder_.scale_
-        if (undetermined := np.isnan(estimates[1])).any():
-            columns = dict.fromkeys(np.array(self.encoder_.columns_)[undetermined])
+    ) -> None:
+        """Set `estimates_`, adjusted for any scores, and say how in `methods_`."""
+        solver, columns = cohort.solver, np.array(self.encoder_.columns_)
+        gaps = find_gaps(solver, self._missing(cohort), columns)
+        self.methods_ = describe_methods(solver, gaps, self.n_imputations)
+        if gaps is None or (gaps and not self.n_imputations):
+            self.estimates_ = np.full((4, len(columns)), np.nan)
+            return
+        self.estimates_ = estimate(solver, cohort, scores, gaps, self.n_imputations)
+        self.estimates_[:3] /= self.encoder_.scale_
+        undetermined = np.isnan(self.estimates_[1])
+        undetermined[self._gene_terms()] = False
+        if undetermined.any():
             warnings.warn(
-                f"The data cannot determine the effect of {listing(columns)}: such a "
+                "The data cannot determine the effect of "
+                f"{listing(dict.fromkeys(columns[undetermined]))}: such a "
                 "column is constant, repeats other columns or separates the outcomes. "
                 "Its coefficient is shrunk and its interval is blank. Drop the column, "
                 "or merge its rare categories.",
                 SeparationWarning,
                 stacklevel=2,
             )
-        return fit
 
     def _cross_fitted_scores(self, cohort: TrainingCohort) -> np.ndarray:
         """Score each row with a network that neither trained nor validated on it."""
@@ -244,7 +396,7 @@ class TransformationModel(ScanMixin):
                 self.validation_fraction
             )
             train, seed = rows.take(~held_out), cohort.seed()
-            network = self._new_network(train, seed)
+            network = self._new_network(train, seed, cohort)
             tasks.append(Task(network, train, rows.take(held_out), seed))
         for fold, net in enumerate(self._train(tasks, "Cross-fitting intervals")):
             rows = cohort.rows.take(folds == fold)
@@ -256,10 +408,6 @@ class TransformationModel(ScanMixin):
         betas: Tensor = torch.stack([net.module_.beta.detach() for net in nets])
         linear = betas.to(latents) @ rows.inputs["table"].T
         return (-latents.mean(2) - linear).numpy()
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        # Format 1 knew no other way.
-        super().__setstate__({"inner_split": "shared", **state})
 
 
 def _standardised(scores: np.ndarray, folds: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The network of a deep transformation model."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -50,10 +51,16 @@ class TransformationNetwork(Network):
         Columns of the table that also shift through a small perceptron.
     standardise : bool, default=True
         Whether to standardise the backbone's features over patients.
+
+    Attributes
+    ----------
+    fixed : Tensor of bool or None
+        The linear terms that training leaves as they are.
     """
 
     # The linear terms must make way in the few epochs that the image term needs.
     rates = {"beta": 10, "intercept": 10}
+    fixed: Tensor | None
 
     def __init__(
         self,
@@ -70,6 +77,7 @@ class TransformationNetwork(Network):
         self.distribution = distribution
         self.image_term = image_term
         self.nonlinear = list(nonlinear)
+        self.register_buffer("fixed", None, persistent=False)
         # The first coefficient, then the gaps to the next ones before softplus.
         self.intercept = nn.Parameter(torch.zeros(n_coefficients))
         self.beta = nn.Parameter(torch.zeros(n_terms))
@@ -90,20 +98,38 @@ class TransformationNetwork(Network):
         self.intercept.copy_(torch.cat([theta[:1], inverse_softplus]))
         self.beta.copy_(beta)
 
-    def head(self, features: Tensor | None, table: Tensor) -> Tensor:
-        """Return the coefficients less the shift, one row per patient."""
-        raw = self.intercept.expand(len(table), -1)
-        shift = table @ self.beta[:, None]
-        if self.nonlinear:
-            shift = shift + self.table_head(table[:, self.nonlinear])
+    @torch.no_grad()
+    def shrink(self, weights: Mapping[str, float]) -> None:
+        """Multiply the output of heads, by the names of `outputs`."""
+        for name, weight in weights.items():
+            head: Any = self.image_head if name == "image" else self.table_head
+            for parameter in head[-1].parameters():
+                parameter.mul_(weight)
+
+    def outputs(self, features: Tensor | None, table: Tensor) -> dict[str, Tensor]:
+        """Run the heads that there are, ``"image"`` and ``"nonlinear"``.
+
+        The first output of each shifts; any others stretch the gaps around it.
+        """
+        outputs = {}
         if features is not None:
             if hasattr(self, "standardise"):
                 features = self.standardise(features)
-            image = self.image_head(features)
-            # The first output always shifts; any others stretch the gaps around it.
-            shift = shift + image[:, :1]
-            if image.shape[1] > 1:
-                raw = raw + nn.functional.pad(image[:, 1:], (1, 0))
+            outputs["image"] = self.image_head(features)
+        if self.nonlinear:
+            outputs["nonlinear"] = self.table_head(table[:, self.nonlinear])
+        return outputs
+
+    def head(self, features: Tensor | None, table: Tensor) -> Tensor:
+        """Return the coefficients less the shift, one row per patient."""
+        raw, beta = self.intercept.expand(len(table), -1), self.beta
+        if self.fixed is not None and self.training:
+            beta = beta.where(~self.fixed, beta.detach())  # type: ignore[assignment]
+        shift = table @ beta[:, None]
+        for output in self.outputs(features, table).values():
+            shift = shift + output[:, :1]
+            if output.shape[1] > 1:
+                raw = raw + nn.functional.pad(output[:, 1:], (1, 0))
         if raw.shape[1] == 1:
             return raw - shift
         steps = torch.cat([raw[:, :1], self.positive(raw[:, 1:])], dim=1)

@@ -11,11 +11,12 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Bunch
 
 from skdtm.exceptions import ModelFileError
+from skdtm.persistence._migrate import migrate
 from skdtm.persistence._registry import resolve
 
 
 def decode(
-    tree: Any, arrays: Mapping[str, np.ndarray], parts: Mapping[str, Any]
+    tree: Any, arrays: Mapping[str, np.ndarray], parts: Mapping[str, Any], version: int
 ) -> Any:
     """Return the model of a tree, given its arrays and the user's own code."""
 
@@ -27,7 +28,8 @@ def decode(
         ((tag, content),) = node.items()
         if tag == "object":
             name, state = content
-            return _instance(name, {key: read(item) for key, item in state.items()})
+            state = {key: read(item) for key, item in state.items()}
+            return _instance(name, migrate(name, state, version))
         return readers[tag](read(content))
 
     readers = {**_READERS, "array": arrays.__getitem__, "part": parts.__getitem__}

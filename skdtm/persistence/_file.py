@@ -19,9 +19,8 @@ from skdtm.exceptions import ModelFileError
 from skdtm.io._atomic import atomic_write
 from skdtm.persistence._decode import decode
 from skdtm.persistence._encode import Encoder
+from skdtm.persistence._migrate import FORMAT
 from skdtm.persistence._parts import check_parts
-
-FORMAT = 2
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
@@ -91,10 +90,10 @@ def load(path: str | os.PathLike[str], /, **parts: Any) -> Any:
     save : Write the file.
     """
     try:
-        arrays = _read_arrays(Path(path))
+        arrays, number = _read_arrays(Path(path))
         description = json.loads(arrays["description"].tobytes())
         check_parts(description["parts"], parts)
-        return decode(description["model"], arrays, parts)
+        return decode(description["model"], arrays, parts, number)
     except (ModelFileError, OSError, ImportError, Warning):
         raise
     except Exception as error:
@@ -107,7 +106,8 @@ def load(path: str | os.PathLike[str], /, **parts: Any) -> Any:
         ) from error
 
 
-def _read_arrays(path: Path) -> dict[str, np.ndarray]:
+def _read_arrays(path: Path) -> tuple[dict[str, np.ndarray], int]:
+    """Return the arrays of a file, and its format."""
     with path.open("rb") as start:
         if b'"skdtm"' not in start.read(64):
             raise ModelFileError(
@@ -128,7 +128,7 @@ def _read_arrays(path: Path) -> dict[str, np.ndarray]:
         raise damaged from error
     if label["checksum"] != _checksum(arrays):
         raise damaged
-    return arrays
+    return arrays, label["format"]
 
 
 def _checksum(arrays: Mapping[str, np.ndarray]) -> str:

@@ -88,20 +88,6 @@ def test_columns_are_not_chosen_on_the_validation_rows():
     )
 
 
-def test_copies_of_a_coarse_row_stay_on_one_side_of_the_split():
-    rng = np.random.default_rng(0)
-    table, y = rng.integers(2, size=(600, 9)), rng.random(600) < 0.15
-    sampler = RandomOverSampler(random_state=0)
-    model = network(max_epochs=1).fit(*sampler.fit_resample(table, y))
-    patient = sampler.sample_indices_
-    straddles = pd.Series(model.validation_mask_).groupby(patient).nunique() > 1
-    # Where two cases have equal rows, nothing tells whose a copy is.
-    traceable = y & ~pd.DataFrame(table).assign(y=y).duplicated(keep=False)
-    also_a_control = pd.DataFrame(table).duplicated(keep=False)
-    assert (traceable & also_a_control).sum() > 30
-    assert not straddles[traceable].any()
-
-
 def test_class_weights_raise_the_recall_of_rare_classes(model):
     balanced = network(class_weight="balanced").fit(X, Y)
     plain, weighted = (

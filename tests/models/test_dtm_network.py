@@ -2,6 +2,7 @@
 
 import pickle
 import shutil
+from copy import deepcopy
 
 import nibabel as nib
 import numpy as np
@@ -20,6 +21,7 @@ from skdtm import DTMClassifier
 from skdtm.datasets import make_stroke_cohort
 from skdtm.exceptions import DataError, TrainingError
 from skdtm.io import scan_column
+from skdtm.models._refit import Member
 
 
 def small(**settings):
@@ -167,19 +169,45 @@ def test_five_members_hold_out_each_of_five_rare_patients_once():
     np.testing.assert_array_equal(model.validation_masks_.sum(axis=0), 1)
 
 
-def test_each_member_stops_on_its_own_patients(data):
+@pytest.fixture
+def trained():
+    """A callback, and the networks as training left them, before any refit."""
+    networks = []
+
+    class Keep(Callback):
+        def on_train_end(self, net, **_):
+            networks.append(deepcopy(net.module_).double().eval())
+
+    return Keep(), networks
+
+
+def held_out_loss(network, model, X, y, held_out):
+    with torch.no_grad():
+        h = network(**model.view(X).batch(np.flatnonzero(held_out)))[:, 0]
+    return log_loss(y[held_out], (-h).sigmoid())
+
+
+def test_each_member_stops_on_its_own_patients(data, trained):
     X, y = data[0].drop(columns="dwi"), data[1]
-    model = small(image=None, nonlinear="age", n_members=3).fit(X, y)
-    for net, held_out in zip(model.nets_, model.validation_masks_, strict=True):
-        with torch.no_grad():
-            h = net.module_(**model.view(X).batch(np.flatnonzero(held_out)))[:, 0]
+    model = small(image=None, nonlinear="age", n_members=3, callbacks=[trained[0]])
+    model.fit(X, y)
+    members = zip(model.nets_, trained[1], model.validation_masks_, strict=True)
+    for net, network, held_out in members:
         best = min(net.history[:, "valid_loss"])
-        assert log_loss(y[held_out], (-h).sigmoid()) == pytest.approx(best, abs=1e-6)
+        assert held_out_loss(network, model, X, y, held_out) == pytest.approx(
+            best, abs=1e-6
+        )
 
 
-def test_threshold_comes_from_members_that_did_not_see_the_patient(data):
+def test_threshold_comes_from_members_that_did_not_see_the_patient(data, monkeypatch):
     X, y = data
-    model = small(n_members=3, learning_rate=0.01, threshold="gmean").fit(X, y)
+    model = small(n_members=3, learning_rate=0.01, threshold="gmean")
+    threshold, refit = model.fit(X, y).threshold_, Member.refit
+    # Without the last refit, to all rows, the members are those that chose it.
+    monkeypatch.setattr(
+        Member, "refit", lambda self, used, w: used.all() or refit(self, used, w)
+    )
+    assert model.fit(X, y).threshold_ == threshold
     view = model.view(X)
     with torch.no_grad():
         h = np.array([net(**view.batch(range(len(X))))[:, 0] for net in view.networks])
@@ -203,15 +231,16 @@ def test_warm_start_keeps_each_member_s_sides(data):
     np.testing.assert_array_equal(model.validation_masks_[:2, :60], sides)
 
 
-def test_best_weights_are_restored(data):
+def test_best_weights_are_restored(data, trained):
     X, y = data
     X = X.drop(columns="dwi")
-    model = small(image=None, nonlinear="age", max_epochs=60, patience=3).fit(X, y)
+    model = small(image=None, nonlinear="age", max_epochs=60, patience=3)
+    model.set_params(callbacks=[trained[0]]).fit(X, y)
     losses = model.nets_[0].history[:, "valid_loss"]
     held_out = model.validation_mask_
     assert len(losses) < 60
     assert losses[-1] > min(losses)
-    restored = log_loss(y[held_out], model.predict_proba(X[held_out]))
+    restored = held_out_loss(trained[1][0], model, X, y, held_out)
     assert restored == pytest.approx(min(losses), abs=1e-6)
 
 
@@ -316,8 +345,9 @@ def test_warm_start_keeps_classes_weights_and_sides(cohort):
     X, y = cohort[["dwi", "age"]], cohort["mrs"]
     model = small(warm_start=True).fit(X[:60], y[:60])
     before, sides = model.predict_proba(X), model.validation_mask_
-    model.set_params(learning_rate=1e-12, random_state=1).fit(X, y)
+    model.set_params(learning_rate=1e-12, random_state=1).fit(X[:60], y[:60])
     np.testing.assert_allclose(model.predict_proba(X), before, atol=0.01)
+    model.fit(X, y)
     np.testing.assert_array_equal(model.validation_mask_[:60], sides)
     assert model.fit(X[y < 3], y[y < 3]).predict_proba(X).shape == before.shape
 

@@ -57,18 +57,7 @@ def test_members_of_format_1_shared_their_split(name):
     assert skdtm.load(FOLDER / "format-1" / f"{name}.skdtm").inner_split == "shared"
 
 
-def test_a_pickle_s_state_of_format_1_is_migrated_too():
-    model = fit_tiny("DTMClassifier", max_epochs=1, inner_split="shared")
-    state = model.__getstate__()
-    del state["inner_split"]
-    state["validation_mask_"] = state.pop("validation_masks_")[0]
-    old = object.__new__(type(model))
-    old.__setstate__(state)
-    assert old.get_params() == model.get_params()
-    assert_array_equal(old.validation_masks_, model.validation_masks_)
-
-
 def test_an_unfitted_template_of_format_1_keeps_its_split():
     tree = {"object": ["skdtm.DTMClassifier", {"n_members": 3}]}
-    model = decode(tree, {}, {})
+    model = decode(tree, {}, {}, 1)
     assert (model.inner_split, model.n_members, model.patience) == ("shared", 3, 8)

@@ -1,0 +1,129 @@
+"""The estimates that `summary` shows: exact fits, pooled over imputations."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from skdtm.models._cohort import TrainingCohort
+from skdtm.models._imputation import Gap, impute, pool
+from skdtm.models._penalties import GENES, TABLE
+from skdtm.models._ridge import Solver
+
+# A network finds only part of what the scans hold. Intervals allow that the rest
+# would move a coefficient this much further, relative to the part that was found.
+_UNLEARNED = 0.75
+_MAX_INCOMPLETE = 100  # columns; each costs a regression in every round
+_FEW_GENES = 0.05  # a patient who lacks a smaller share keeps the filled values
+
+
+def find_gaps(
+    solver: Solver, missing: np.ndarray, owners: np.ndarray
+) -> list[Gap] | None:
+    """Locate missing cells in the design; None if there are too many to impute.
+
+    `missing` marks rows by terms, and `owners` names the column behind each term.
+    """
+    missing = missing & ~missing.all(axis=0)
+    places = np.full(solver.n_terms, -1)
+    places[solver.free] = np.arange(len(solver.free))
+    gaps = []
+    for name, part in solver.parts.items():
+        columns = np.arange(part.columns.start, part.columns.stop)
+        if name == TABLE and part.loadings is None:
+            places[part.terms] = columns
+        elif name == TABLE and missing[:, part.terms].any():
+            return None
+    if GENES in solver.parts:
+        # Only their joint effect matters here, so a patient's genes go together.
+        share = missing[:, solver.parts[GENES].terms].mean(axis=1)
+        if (rows := share > max(_FEW_GENES, np.median(share))).any():
+            columns = np.setdiff1d(np.arange(solver.design.shape[1]), places)
+            gaps.append(Gap(columns, rows))
+    terms = np.flatnonzero(missing.any(axis=0) & (places >= 0))
+    for own in pd.Series(terms).groupby(owners[terms]).unique():
+        gaps.append(Gap(places[own], missing[:, own[0]]))
+    return gaps if len(gaps) <= _MAX_INCOMPLETE else None
+
+
+def estimate(
+    solver: Solver,
+    cohort: TrainingCohort,
+    scores: np.ndarray | None,
+    gaps: Sequence[Gap],
+    n_imputations: int,
+) -> np.ndarray:
+    """Give each term's estimate, error, allowance for bias and degrees of freedom.
+
+    The fit adjusts for any `scores`, and is repeated on imputed tables if it has gaps.
+    """
+    targets, clusters = cohort.rows.targets, cohort.patients.units
+    adjusted, width = solver, solver.design.shape[1]
+    if scores is not None and scores.any():
+        adjusted = solver.beside(torch.tensor(scores))
+
+    def effects(design: Tensor, starts: list[Any]) -> np.ndarray:
+        starts[0] = replace(adjusted, design=design).fit(targets, clusters, starts[0])
+        beta, variance = plain = adjusted.effects(starts[0], TABLE).numpy()
+        if adjusted is not solver:
+            alone = replace(solver, design=design[:, :width])
+            starts[1] = alone.fit(targets, None, starts[1])
+            plain = solver.effects(starts[1], TABLE).numpy()
+        return np.array([beta, variance, _UNLEARNED * (beta - plain[0])])
+
+    starts = [None, None]
+    beta, variance, allowance = effects(adjusted.design, starts)
+    df = np.full(solver.n_terms, np.inf)
+    if gaps:
+        design, patients = adjusted.design.numpy(), cohort.outcomes
+        tables = impute(design, gaps, targets, patients, n_imputations)
+        each = np.array([effects(torch.from_numpy(x), starts) for x in tables])
+        # Imputed values must not seem to settle what the known ones leave open.
+        beta, variance, df = np.where(
+            np.isnan(variance), [beta, variance, df], pool(each[:, 0], each[:, 1])
+        )
+        allowance = each[:, 2].mean(axis=0)
+    return np.array([beta, np.sqrt(variance), allowance, df])
+
+
+def describe_methods(
+    solver: Solver, gaps: Sequence[Gap] | None, n_imputations: int
+) -> list[str]:
+    """Say how the estimates allow for missing cells and for wide blocks."""
+    if gaps is None:
+        return [
+            "The table is too wide for its missing cells to be imputed, so there are "
+            "no ratios. Name the columns that need none in genes=."
+        ]
+    if gaps and not n_imputations:
+        return ["Cells are missing and n_imputations=0, so there are no ratios."]
+    methods = []
+    if gaps:
+        methods.append(
+            f"Missing cells are handled by multiple imputation: {n_imputations} "
+            "tables from chained equations that include the outcome, pooled by "
+            "Rubin's rules."
+        )
+    if TABLE in solver.parts:
+        methods.append(
+            "The table is wide, so each term is estimated without a penalty while the "
+            "others keep their ridge penalty."
+        )
+    if GENES in solver.parts:
+        methods.append("The genes are adjusted for under a ridge penalty.")
+    return methods
+
+
+def combine(earlier: np.ndarray, later: np.ndarray) -> np.ndarray:
+    """Join the estimates of two cohorts, each weighed by its precision."""
+    both = np.array([earlier, later])
+    precision = np.nan_to_num(both[:, 1] ** -2)
+    known = precision.any(axis=0)
+    total = np.where(known, precision.sum(axis=0), np.nan)
+    beta, _, allowance, _ = (precision[:, None] * np.nan_to_num(both, posinf=0)).sum(0)
+    df = np.where(precision > 0, both[:, 3], np.inf).min(axis=0)
+    return np.where(known, [beta / total, total**-0.5, allowance / total, df], earlier)

@@ -1,0 +1,54 @@
+"""What an exact fit keeps of its patients, so that it can learn on without them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from skdtm.models._newton import LinearFit, Prior, fit_linear
+from skdtm.models._ridge import Block, Solver
+
+# The estimates, and how sure they are. The full information matrix is left out: it
+# would give away the values of a patient who is alone in a class or a category.
+Lesson = dict[str, Any]
+
+
+def first_lesson(solver: Solver, fit: LinearFit) -> Lesson:
+    """Sum up a fit. Terms are standardised, so each has the precision of the level."""
+    precision = fit.information[0, 0].repeat(solver.n_terms)
+    for name, part in reversed(list(solver.parts.items())):
+        precision[part.terms] = fit.information[0, 0] + solver.penalties[name]
+    return _lesson(fit, solver.beta(fit), precision)
+
+
+def next_lesson(
+    earlier: Lesson, table: Tensor, targets: Mapping[str, Tensor], distribution: str
+) -> Lesson:
+    """Fit new patients, with what was learned from the earlier ones as the prior."""
+    steps, beta, information, precision = (
+        torch.tensor(earlier[name])
+        for name in ("steps", "beta", "information", "precision")
+    )
+    # In these units the change in beta has a ridge penalty of one.
+    scale = precision.rsqrt()
+    blocks = {"change": Block(torch.arange(len(beta)).numpy())}
+    solver = Solver.build(table * scale, blocks, distribution)
+    ones = table.new_ones(solver.design.shape[1])
+    prior = Prior(
+        torch.cat([steps, 0 * ones]), torch.block_diag(information, ones.diag())
+    )
+    targets = {**targets, "offset": table @ beta}
+    fit = fit_linear(solver.design, targets, distribution, prior=prior)
+    gained = fit.information[0, 0] - information[0, 0]
+    return _lesson(fit, beta + scale * solver.beta(fit), precision + gained)
+
+
+def _lesson(fit: LinearFit, beta: Tensor, precision: Tensor) -> Lesson:
+    return {
+        "steps": fit.steps.numpy(),
+        "beta": beta.numpy(),
+        "information": fit.information.numpy().copy(),
+        "precision": precision.numpy(),
+        "log_likelihood": fit.log_likelihood,
+    }

@@ -1,0 +1,80 @@
+"""Which terms of a cohort's table are penalised, and how much."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import torch
+
+from skdtm.exceptions import DataError, listing
+from skdtm.models._cohort import TrainingCohort
+from skdtm.models._genes import GeneInputs
+from skdtm.models._ridge import Block, Solver
+from skdtm.preprocessing._encoder import TableEncoder
+
+TABLE, GENES, GRAPH = "table", "genes", "graph"
+
+# A table is narrow with this many terms, or with this many events for each.
+_FEW_TERMS, _EVENTS_PER_TERM = 10, 5
+_MAX_FREE_TERMS = 2000
+
+
+def gene_terms(encoder: TableEncoder, genes: GeneInputs | None) -> np.ndarray:
+    """Give the term of each gene column."""
+    if genes is None:
+        return np.arange(0)
+    counts = pd.Series(encoder.columns_).value_counts().reindex(genes.columns)
+    if len(text := counts.index[counts != 1]):
+        raise DataError(
+            f"The gene column {listing(map(repr, text))} holds text. Give numbers, or "
+            "two labels."
+        )
+    terms = pd.Series(np.arange(len(encoder.columns_)), encoder.columns_)
+    return terms[genes.columns].to_numpy(copy=True)
+
+
+def penalised_solver(
+    cohort: TrainingCohort,
+    encoder: TableEncoder,
+    genes: GeneInputs | None,
+    penalty: float | str | None,
+    distribution: str,
+) -> Solver:
+    """Lay out the blocks that the `penalty` parameter asks for, and choose theirs."""
+    table, targets = cohort.rows.inputs["table"], cohort.rows.targets
+    own = gene_terms(encoder, genes)
+    clinical = np.setdiff1d(np.arange(table.shape[1]), own)
+    given = {}
+    if penalty not in (None, "auto"):
+        given = {TABLE if genes is None else GENES: float(penalty)}
+
+    blocks = {}
+    wide = len(clinical) > max(_FEW_TERMS, _n_events(cohort) / _EVENTS_PER_TERM)
+    if TABLE in given or (wide and penalty is not None):
+        blocks[TABLE] = Block(clinical)
+    elif penalty is None and len(clinical) > _MAX_FREE_TERMS:
+        raise DataError(
+            f"penalty=None takes at most {_MAX_FREE_TERMS} terms, but the table has "
+            f"{len(clinical)}. Use penalty='auto'."
+        )
+    if genes is not None:
+        blocks[GENES] = Block(own)
+        if len(genes.graph.edges):
+            blocks[GRAPH] = Block(own, genes.smooth)
+    solver = Solver.build(table, blocks, distribution)
+    if not blocks:
+        return solver
+
+    # Repeated rows would pass for more evidence than they are.
+    evidence = torch.tensor(cohort.evidence)
+    repeats = float(targets["weight"].sum() / evidence.sum())
+    given = {name: value / repeats for name, value in given.items()}
+    chosen = solver.tuned({**targets, "weight": evidence}, given).penalties
+    return replace(solver, penalties={k: x * repeats for k, x in chosen.items()})
+
+
+def _n_events(cohort: TrainingCohort) -> float:
+    """Count the events or, of classes, the patients outside the largest."""
+    targets = cohort.rows.targets
+    sizes = targets["stratum"].bincount(targets["weight"], minlength=2)
+    return float(sizes[1] if "slope" in targets else sizes.sum() - sizes.max())

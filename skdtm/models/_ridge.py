@@ -1,0 +1,190 @@
+"""Ridge penalties by block of terms, chosen by marginal likelihood."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from skdtm.models._newton import LinearFit, Prior, fit_linear
+from skdtm.nn._threads import one_thread
+
+# How far, as a standard deviation over patients, a block may move the latent outcome.
+_REACHES = torch.logspace(-2, 1.5, 200, dtype=torch.float64)
+_USUAL_REACH = 2.0  # the mean of its exponential prior
+_MAX_ROUNDS, _TOLERANCE = 15, 0.05
+
+
+@dataclass(frozen=True)
+class Block:
+    """Terms that share a penalty.
+
+    With `smooth`, a symmetric linear map of rows, the block holds the smoothed terms.
+    """
+
+    terms: np.ndarray
+    smooth: Callable[[Tensor], Tensor] | None = None
+
+
+@dataclass(frozen=True)
+class _Part:
+    """A block's `columns` in the design; its terms times `loadings` give them."""
+
+    terms: np.ndarray
+    columns: slice
+    loadings: Tensor | None
+
+
+@dataclass(frozen=True)
+class Solver:
+    """The exact fit of some patients' table, in which blocks of terms are penalised.
+
+    A ridge solution lies in the span of the patients, so no block needs more columns
+    of the `design` than there are rows. The terms that are `free` come first.
+    """
+
+    design: Tensor
+    free: np.ndarray
+    parts: Mapping[str, _Part]
+    n_terms: int
+    distribution: str
+    penalties: Mapping[str, float] = field(default_factory=dict)
+
+    @classmethod
+    @one_thread()
+    def build(
+        cls, table: Tensor, blocks: Mapping[str, Block], distribution: str
+    ) -> Self:
+        """Lay out the design; the penalties are still to be set."""
+        free = np.arange(table.shape[1])
+        for block in blocks.values():
+            free = np.setdiff1d(free, block.terms)
+        pieces, parts = [table[:, free]], {}
+        for name, block in blocks.items():
+            values, loadings = table[:, block.terms], None
+            if block.smooth is not None:
+                span = _span(block.smooth(values))
+                loadings = block.smooth(span.T).T
+            elif values.shape[1] > len(values):
+                loadings = _span(values)
+            first = sum(piece.shape[1] for piece in pieces)
+            pieces.append(values if loadings is None else values @ loadings)
+            columns = slice(first, first + pieces[-1].shape[1])
+            parts[name] = _Part(block.terms, columns, loadings)
+        return cls(torch.cat(pieces, dim=1), free, parts, table.shape[1], distribution)
+
+    def take(self, rows: np.ndarray) -> Self:
+        """Keep these patients, and the penalties."""
+        return replace(self, design=self.design[rows])
+
+    def beside(self, column: Tensor) -> Self:
+        """Add an unpenalised column that is no term."""
+        return replace(self, design=torch.cat([self.design, column[:, None]], dim=1))
+
+    def fit(
+        self,
+        targets: Mapping[str, Tensor],
+        clusters: np.ndarray | None = None,
+        start: LinearFit | None = None,
+    ) -> LinearFit:
+        """Fit the columns of the design; `beta` turns the result into terms."""
+        ridge = pad(self.ridge(), (targets["upper"].shape[1], 0))
+        prior = Prior(torch.zeros_like(ridge), ridge.diag())
+        return fit_linear(
+            self.design, targets, self.distribution, clusters, prior, start
+        )
+
+    def ridge(self) -> Tensor:
+        """Give the penalty on each column of the design."""
+        ridge = self.design.new_zeros(self.design.shape[1])
+        for name, part in self.parts.items():
+            ridge[part.columns] = self.penalties[name]
+        return ridge
+
+    def beta(self, fit: LinearFit) -> Tensor:
+        """Give the coefficient of each term."""
+        beta = self.design.new_zeros(self.n_terms)
+        beta[self.free] = fit.beta[: len(self.free)]
+        for part in self.parts.values():
+            own = fit.beta[part.columns]
+            beta[part.terms] += own if part.loadings is None else part.loadings @ own
+        return beta
+
+    def effects(self, fit: LinearFit, block: str) -> Tensor:
+        """Give each free term, and each of `block`, its estimate and variance.
+
+        A term of the block has its own penalty lifted, while the others keep theirs:
+        it is then not shrunk towards no effect. All that is left open is NaN.
+        """
+        effects = self.design.new_full((2, self.n_terms), torch.nan)
+        variance = torch.stack([spread.diagonal() for spread in fit.spreads]).amax(0)
+        variance = variance.masked_fill(fit.undetermined, torch.nan)
+        effects[:, self.free] = torch.stack([fit.beta, variance])[:, : len(self.free)]
+        if (part := self.parts.get(block)) is None:
+            return effects
+        penalty, columns, loadings = self.penalties[block], part.columns, part.loadings
+
+        def of_terms(covariance: Tensor) -> Tensor:
+            own = covariance[columns, columns]
+            if loadings is None:
+                return own.diagonal()
+            unseen = 1 - loadings.square().sum(1)  # there, only the prior speaks
+            return ((loadings @ own) * loadings).sum(1) + unseen / penalty
+
+        posterior = of_terms(fit.covariance)
+        variance = torch.stack([of_terms(spread) for spread in fit.spreads]).amax(0)
+        learned = 1 - penalty * posterior
+        learned[learned < 1e-7] = torch.nan
+        effects[0, part.terms] = self.beta(fit)[part.terms] / learned
+        effects[1, part.terms] = (variance - penalty * posterior**2) / learned**2
+        return effects
+
+    @one_thread()
+    def tuned(self, targets: Mapping[str, Tensor], given: Mapping[str, float]) -> Self:
+        """Choose each penalty that is not `given`, from independent rows."""
+        share = targets["weight"] / targets["weight"].sum()
+        variances = share @ (self.design - share @ self.design).square()
+        sizes = {
+            name: float(variances[part.columns].sum().clamp(min=1e-12))
+            for name, part in self.parts.items()
+        }
+        solver, fit = replace(self, penalties={**sizes, **given}), None
+        names = [name for name in self.parts if name not in given]
+        settled: set[str] = set()
+        for name in names * _MAX_ROUNDS:
+            fit, before = solver.fit(targets, start=fit), solver.penalties[name]
+            penalty = _likeliest(fit, self.parts[name].columns, before, sizes[name])
+            solver = replace(solver, penalties={**solver.penalties, name: penalty})
+            moved = abs(np.log(penalty / before)) > _TOLERANCE
+            settled = set() if moved else settled | {name}
+            if len(settled) == len(names):
+                break
+        return solver
+
+
+def _span(values: Tensor) -> Tensor:
+    """Find an orthonormal basis of the rows, through the smaller of the two Grams."""
+    wide = values.shape[1] > len(values)
+    gram = values @ values.T if wide else values.T @ values
+    sizes, vectors = torch.linalg.eigh(gram)
+    kept = sizes > 1e-10 * sizes[-1]
+    vectors = vectors[:, kept]
+    return values.T @ (vectors / sizes[kept].sqrt()) if wide else vectors
+
+
+def _likeliest(fit: LinearFit, columns: slice, penalty: float, size: float) -> float:
+    """Estimate one block's penalty, taking the likelihood as normal about this fit.
+
+    The posterior mean of its logarithm varies less between cohorts than the mode does.
+    """
+    variances, directions = torch.linalg.eigh(fit.covariance[columns, columns])
+    information = (1 / variances - penalty).clamp(min=0)
+    pull = fit.beta[columns] @ directions / variances
+    penalties = (size / _REACHES**2)[:, None]
+    evidence = pull**2 / (information + penalties) - (information / penalties).log1p()
+    prior = _REACHES.log() - _REACHES / _USUAL_REACH
+    posterior = (evidence.sum(1) / 2 + prior).softmax(0)
+    return float((posterior @ penalties.log()).exp())
