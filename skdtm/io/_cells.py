@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from string import ascii_lowercase
 
 from skdtm.io._scan_cells import SCAN_SUFFIXES
 
@@ -10,9 +11,10 @@ from skdtm.io._scan_cells import SCAN_SUFFIXES
 MISSING = frozenset(
     {"", "na", "n/a", "n.a.", "nan", "null", "<na>", "#n/a"}
     | {"[not available]", "[not applicable]", "[not evaluated]"}  # TCGA
+    | {"?", ".", "._", *(f".{letter}" for letter in ascii_lowercase)}  # SAS, Stata
 )
 # Missing among numbers only: beside "+", a "-" is a test result.
-PLACEHOLDERS = frozenset(".-–—?")
+PLACEHOLDERS = frozenset("-–—")
 TRUTH = {"true": 1.0, "false": 0.0}
 
 _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from skdtm.exceptions import DataError, listing
 from skdtm.io._cells import is_date, is_missing, is_number, tidy
+from skdtm.io._descriptions import is_comment
 from skdtm.io._gene_graph import GeneGraph, check_graph_size
 from skdtm.io._rows import SEARCHED_ROWS, Row, Rows
 
@@ -32,7 +33,8 @@ def read_gene_graph(
         file (a gene, a relation and its partners), or else an edge list: two genes
         and perhaps a weight per row, with or without a header. Under a header
         such as ``pathway,gene``, each row puts a gene in a pathway. Files may be
-        compressed, and rows that start with ``#`` are comments.
+        compressed, and rows that start with ``#`` are comments, unless the last
+        of them above the links is their header.
     columns : list of str, optional
         In an edge list, the headers of the two ends and perhaps of the weight.
         Needed only where the header leaves them unclear.
@@ -40,7 +42,7 @@ def read_gene_graph(
     Returns
     -------
     GeneGraph
-        The graph, for the `gene_graph` of `skdtm.MultimodalFusionClassifier`.
+        The graph, for an estimator's `gene_graph`.
 
     Examples
     --------
@@ -74,23 +76,21 @@ def read_gene_graph(
 def _cells(path: Path, separator: str | None) -> Iterator[Row]:
     """Yield tidy rows, split at spaces where nothing else divides the file."""
     rows = iter(Rows(path, separator=separator))
-    head = list(islice((row for row in rows if not _is_comment(row)), SEARCHED_ROWS))
-    spaced = all(len(cells) == 1 for _, cells in head)
+    head: list[Row] = []
+    for row in rows:
+        if head and is_comment(row[1]) and is_comment(head[-1][1]):
+            head.pop()  # only the last of several comments can be a header
+        head.append(row)
+        if len(head) == SEARCHED_ROWS:
+            break
+    spaced = all(len(cells) == 1 for _, cells in head if not is_comment(cells))
     # A few thousand names recur in millions of rows; this also stores each once.
     clean = lru_cache(maxsize=2**17)(tidy)
-    for number, cells in chain(head, (row for row in rows if not _is_comment(row))):
+    for number, cells in chain(head, rows):
         cells = list(map(clean, cells[0].split() if spaced else cells))
         while cells and not cells[-1]:
             cells.pop()
         yield number, cells
-
-
-def _is_comment(row: Row) -> bool:
-    """Tell a comment from a header such as STRING's ``#node1``."""
-    cells = row[1]
-    if not cells[0].lstrip().startswith("#"):
-        return False
-    return not (re.fullmatch(r"#\w+", cells[0]) and any(map(_END.search, cells[1:])))
 
 
 def _fan_out(rows: Iterable[Row]) -> tuple[list[str], list[str]]:
@@ -99,6 +99,8 @@ def _fan_out(rows: Iterable[Row]) -> tuple[list[str], list[str]]:
     targets: list[str] = []
     seen: set[str] = set()
     for number, cells in rows:
+        if is_comment(cells):
+            continue
         members = [cell for cell in cells[2:] if cell in seen or not is_missing(cell)]
         check_graph_size(len(targets) + len(members))
         if members and not cells[0]:
@@ -110,13 +112,14 @@ def _fan_out(rows: Iterable[Row]) -> tuple[list[str], list[str]]:
 
 
 def _edge_list(rows: Iterator[Row], columns: Sequence[str] | None) -> GeneGraph:
+    columns = None if columns is None else [name.lstrip("# ") for name in columns]
     head = list(islice(rows, SEARCHED_ROWS))
     header, head = _split_header(head, columns)
     first, second, *weighted = _choose_columns(header, head, columns)
     sources, targets, weights = [], [], []
     seen: set[str] = set()
     for number, cells in chain(head, rows):
-        if cells == header:
+        if cells == header or is_comment(cells):
             continue  # files that were joined end to end
         if len(cells) <= max(first, second, *weighted):
             raise DataError(
@@ -138,7 +141,10 @@ def _split_header(
     head: list[Row], columns: Sequence[str] | None
 ) -> tuple[list[str], list[Row]]:
     """Find the header, if there is one, and drop it with any title above."""
-    for i, (_, cells) in enumerate(head):
+    for i, (_, row) in enumerate(head):
+        cells = _unmarked(row)
+        if is_comment(row) and not _could_head(cells, head[:i], head[i + 1 :]):
+            continue
         if columns is not None:
             found = set(columns) <= set(cells)
         else:
@@ -146,11 +152,31 @@ def _split_header(
             named = len(words) > 1 and not _among_its_like(cells, head)
             found = named or any(map(_WEIGHT.fullmatch, cells[2:]))
         if found:
+            # A comment on genes and proteins may stand above the real header.
+            if is_comment(row) and (own := _split_header(head[i + 1 :], None))[0]:
+                return own
             return cells, head[i + 1 :]
     if columns is not None:
         raise DataError(f"no row has the headers {listing(map(repr, columns))}.")
+    head = [row for row in head if not is_comment(row[1])]
     start = next((i for i, (_, cells) in enumerate(head) if len(cells) > 1), len(head))
     return [], head[start:]
+
+
+def _unmarked(cells: Sequence[str]) -> list[str]:
+    """Remove the mark from a header such as STRING's ``#node1``."""
+    if not is_comment(cells):
+        return list(cells)
+    first = cells[0].lstrip("# ")
+    return [first, *cells[1:]] if first else list(cells[1:])
+
+
+def _could_head(cells: list[str], above: list[Row], below: list[Row]) -> bool:
+    """Tell whether a comment is as wide as the links, none of which precede it."""
+    links = (row for _, row in above if not is_comment(row) and all(row))
+    before = len(cells) in map(len, links)
+    after = any(len(row) == len(cells) for _, row in below)
+    return after and not before
 
 
 def _among_its_like(cells: list[str], head: list[Row]) -> bool:
@@ -184,6 +210,11 @@ def _choose_columns(
         ends = [
             j for j in others if _END.search(header[j]) or _PATHWAY.search(header[j])
         ]
+        if len(ends) > 2 and (weight or ends == others):
+            # STRING's node1_string_id only says more about node1.
+            names = [name.lstrip("#").lower() for name in header]
+            stems = tuple(names[j] + mark for j in ends for mark in "_. ")
+            ends = [j for j in ends if not names[j].startswith(stems)]
         ends = others if len(others) == 2 else ends
     if len(ends) != 2 or len(weight) > 1:
         raise DataError(

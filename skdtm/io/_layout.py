@@ -13,6 +13,7 @@ import numpy as np
 
 from skdtm.exceptions import DataError, listing
 from skdtm.io._cells import is_missing, tidy
+from skdtm.io._descriptions import count_descriptions, follows_comments, is_comment
 from skdtm.io._rows import SEARCHED_ROWS, Row, Rows, check_size
 
 _CELLS_PER_BLOCK = 500_000
@@ -76,16 +77,22 @@ def matching(pattern: str, names: Iterable[str]) -> list[str]:
 
 
 def read_grid(source: Rows, expected: Collection[str]) -> Grid:
-    """Skip what stands above the header, which should hold an `expected` name."""
+    """Find the header, which should hold an `expected` name, and the patients."""
     rows = iter(source)
     top = list(islice(rows, SEARCHED_ROWS))
     if not top:
         raise DataError("the file is empty.")
-    start = _find_header([[tidy(cell) for cell in row] for _, row in top], expected)
+    tidied = [[tidy(cell) for cell in row] for _, row in top]
+    start = _past_comments(tidied, _find_header(tidied, expected))
     header = top[start]
     names = _column_names(header)
+    below = [row for row in tidied[start + 1 :] if row != names]
+    described = top[start + 1 :][: count_descriptions(names, below)]
     ragged = source.separator is None  # workbooks do not store empty cells
-    body = _even_rows(chain(top[start + 1 :], rows), header, ragged)
+    # Joined exports repeat their header, and what stands with it.
+    skipped = [row for _, row in top[:start] if is_comment(row)]
+    skipped += [row for _, row in described]
+    body = _even_rows(chain(top[start + 1 :], rows), header, skipped, ragged)
 
     numbers: list[int] = []
     blocks = []
@@ -126,14 +133,24 @@ def _find_header(rows: Sequence[list[str]], expected: Collection[str]) -> int:
 
     def merit(row: list[str]) -> tuple[bool, int]:
         own = cells[tuple(row)]
-        # A word that recurs in its column is a category, not a name.
-        names = sum(words.get(cell) == 1 for cell in own)
+        # A word that recurs in its column is a category, not a name. But "smoker"
+        # may head smokers, in a first row that holds only words.
+        heads = row is rows[0] and all(cell in words for cell in enumerate(row))
+        names = sum(heads or words.get(cell) == 1 for cell in own)
         # R and pandas leave the name of their row labels blank.
         unnamed = 2 * (not row[0] and len(own) > 1)
         named = not wanted.isdisjoint(map(str.casefold, row))
         return named, len(own) + names + unnamed
 
     return max(range(len(rows)), key=lambda i: merit(rows[i]))
+
+
+def _past_comments(rows: Sequence[list[str]], start: int) -> int:
+    """Move on from a comment to the header, unless the header is the comment."""
+    end = start
+    while end < len(rows) and is_comment(rows[end]):
+        end += 1
+    return end if start < end and follows_comments(rows, end) else start
 
 
 def _column_names(header: Row) -> list[str]:
@@ -148,12 +165,16 @@ def _column_names(header: Row) -> list[str]:
     return names
 
 
-def _even_rows(rows: Iterator[Row], header: Row, ragged: bool) -> Iterator[Row]:
+def _even_rows(
+    rows: Iterator[Row], header: Row, skipped: list[list[str]], ragged: bool
+) -> Iterator[Row]:
     """Give every row the header's width, unless cells may have slipped."""
     names = header[1]
     width = len(names)
     needed = max(j for j, name in enumerate(names, 1) if name.strip())
     for number, row in rows:
+        if row in skipped:
+            continue
         if len(row) != width:
             if not ragged and (len(row) < needed or "".join(row[width:]).strip()):
                 raise DataError(
@@ -162,7 +183,7 @@ def _even_rows(rows: Iterator[Row], header: Row, ragged: bool) -> Iterator[Row]:
                     f"separator, or a cut in the row that starts with {row[0][:40]!r}."
                 )
             row = row[:width] + [""] * (width - len(row))
-        if row != names and any(row):  # joined exports repeat their header
+        if row != names and any(row):
             yield number, row
 
 

@@ -36,8 +36,9 @@ def read_table(
 ) -> pd.DataFrame:
     """Read a CSV, TSV or xlsx table.
 
-    Titles above the header, empty rows and padding are skipped. Blank cells,
-    ``NA`` and ``n/a`` are missing, a capped age such as ``89+`` is 89, and
+    Titles and comments above the header, rows of labels or units below it, empty
+    rows and padding are skipped. Blank cells, ``NA``, ``n/a`` and a lone dot
+    are missing, a capped age such as ``89+`` is 89, and
     categories that differ only in letter case get one spelling. A column with a
     cell such as ``<5`` stays text, and an estimator that is given it names the cell.
 
