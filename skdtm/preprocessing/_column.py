@@ -21,8 +21,7 @@ from skdtm.io._cells import (
     tidy,
     usual_spellings,
 )
-
-MAX_LEVELS = 1000
+from skdtm.preprocessing._identifiers import categories_evidence
 
 # Numbers that were never parsed: 22,5 or 1,234.5 or 45%.
 _UNPARSED = re.compile(r"[+-]?\d[\d.,' ]*%?")
@@ -65,8 +64,11 @@ class Column:
             for value, total in zip(self.values, totals, strict=True)
             if value is not None
         )
-        self._refuse_identifiers(len(spellings))
-        keys = spellings if self.declared else sorted(spellings)
+        self._refuse_identifiers(list(spellings.values()))
+        if self.declared:
+            return list(spellings.values())
+        # A dash may mean "not recorded", which is no reference for a ratio.
+        keys = sorted(spellings, key=lambda key: (key in PLACEHOLDERS, key))
         return [spellings[key] for key in keys]
 
     def as_numbers(self) -> np.ndarray:
@@ -83,7 +85,9 @@ class Column:
     def as_codes(self, levels: list[str]) -> np.ndarray:
         """Return each row's position in `levels`, NaN where missing or unseen."""
         position = {level_key(level): i for i, level in enumerate(levels)}
-        found = np.full(len(self.values), np.nan)
+        # Models of 0.2.0 and before learned "." as a level, which stood for missing.
+        blank = next((i for i, x in enumerate(levels) if is_missing(x)), np.nan)
+        found = np.full(len(self.values), blank, dtype=float)
         unseen = []
         for code, value in enumerate(self.values):
             if value is not None:
@@ -143,18 +147,15 @@ class Column:
         if is_date(text) and not self.declared:
             raise self._date(code)
 
-    def _refuse_identifiers(self, n_levels: int) -> None:
-        share = n_levels / max((self.codes >= 0).sum(), 1)
-        if (
-            n_levels > MAX_LEVELS
-            or (n_levels >= 10 and share >= 0.9)
-            or (n_levels > 20 and share > 0.25 and not self.declared)
-        ):
-            first = next(c for c, v in enumerate(self.values) if v is not None)
+    def _refuse_identifiers(self, levels: list[str]) -> None:
+        present = np.array([value is not None for value in self.values])[self.codes]
+        codes = np.where(present, self.codes, -1)
+        if reason := categories_evidence(self.series, levels, codes):
             raise DataError(
-                f"{self._cell(first)}, one of {n_levels} different values in "
-                f"{len(self.codes)} rows, so it looks like an ID or free text. Drop "
-                "it, name it in `group=`, or merge its values into a few categories."
+                f"{describe_cell(self.series, int(present.argmax()))}, {reason}, so it "
+                "looks like an ID or free text. Drop it, or name it in `group=`. If it "
+                "holds categories such as sites, name it so and declare it "
+                "categorical, with short labels and the rare ones merged."
             )
 
     def _refuse_numbers(self, words: list[int], numbers: list[int]) -> None:

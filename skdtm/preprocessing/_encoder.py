@@ -1,5 +1,6 @@
 """Imputation, coding and scaling of a table, learned from training rows."""
 
+from contextlib import suppress
 from typing import Literal, Self
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from skdtm.exceptions import DataError
 from skdtm.preprocessing._column import Column, describe_cell
+from skdtm.preprocessing._identifiers import numbers_evidence
 
 
 class TableEncoder:
@@ -73,6 +75,7 @@ class TableEncoder:
         self._name_terms()
 
         values = self._read(frame)
+        self._refuse_record_numbers(frame, values)
         self.empty_ = frame.columns[np.isnan(values).all(axis=1)].tolist()
         self.fill_ = np.full(len(values), np.nan)
         if self.impute is not None:
@@ -101,6 +104,16 @@ class TableEncoder:
     ) -> np.ndarray:
         """Fit to the rows and encode them."""
         return self.fit(frame, sample_weight).transform(frame)
+
+    def _refuse_record_numbers(self, frame: pd.DataFrame, values: np.ndarray) -> None:
+        for j, reason in numbers_evidence(values, self.inputs_, frame.index).items():
+            if self.inputs_[j] not in self.categories_:
+                row = int(np.isnan(values[j]).argmin())
+                raise DataError(
+                    f"{describe_cell(frame.iloc[:, j], row)}, {reason}, so it looks "
+                    "like an ID. Drop it, or name it in `group=`. If it is a "
+                    "measurement, divide it by 1,000, into larger units."
+                )
 
     def _name_terms(self) -> None:
         self.terms_: list[str] = []
@@ -149,6 +162,19 @@ class TableEncoder:
                 pieces += [values[start:j], hit[self.categories == "dummy" :]]
                 start = j + 1
         return np.concatenate([*pieces, values[start:]])
+
+
+def record_numbers(frame: pd.DataFrame) -> list[str]:
+    """Name the columns of numbers, also written as text, that `fit` takes for IDs."""
+    numeric = _is_numeric(frame)
+    values = np.full(frame.shape[::-1], np.nan)
+    values[numeric] = frame.loc[:, numeric].to_numpy(dtype=float).T
+    for j in np.flatnonzero(~numeric).tolist():
+        with suppress(DataError, TypeError):
+            if not (column := Column(frame.iloc[:, j])).declared:
+                values[j] = column.as_numbers()
+    names = frame.columns.tolist()
+    return [names[j] for j in numbers_evidence(values, names, frame.index)]
 
 
 def _is_numeric(frame: pd.DataFrame) -> np.ndarray:

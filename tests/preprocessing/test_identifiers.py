@@ -1,0 +1,112 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import skdtm
+from skdtm.exceptions import DataError
+from skdtm.io import read_table
+from skdtm.preprocessing._encoder import TableEncoder, record_numbers
+
+N = 80
+rng = np.random.default_rng(0)
+RECORDS = {
+    "drawn": rng.integers(10**7, 10**8, N),
+    "drawn within a range": rng.integers(20_000_000, 26_000_000, N),
+    "seven digits": rng.integers(10**6, 10**7, N),
+    "serial": 40_210_000 + rng.permutation(N),
+    "serial with gaps": 40_210_000 + rng.integers(1, 900, N).cumsum(),
+    "two hospitals": rng.choice([11, 73], N) * 10**6 + rng.permutation(9000)[:N],
+}
+STORAGES = {
+    "integers": lambda c: c,
+    "floats with gaps": lambda c: c.where(c.index % 7 > 0),
+    "nullable": lambda c: c.astype("Int64").where(c.index % 7 > 0),
+    "digits": lambda c: c.map("{:010}".format),
+    "prefixed": lambda c: c.map("H{}".format),
+    "declared": lambda c: c.astype("category"),
+}
+MEASUREMENTS = {
+    "intracranial volume": lambda r, n: r.normal(1.5e6, 1.3e5, n),
+    "platelets": lambda r, n: r.normal(250, 60, n).round() * 1e3,
+    "platelets per litre": lambda r, n: r.uniform(150, 400, n).round() * 1e9,
+    "library": lambda r, n: r.normal(4e7, 6e6, n),
+    "expression": lambda r, n: r.negative_binomial(3, 1e-6, n),
+    "bill": lambda r, n: r.lognormal(17, 1, n),
+    "days": lambda r, n: r.uniform(1, 30_000, n),
+    "rank": lambda r, n: r.permutation(n),
+}
+
+
+@pytest.mark.parametrize("rows", [1, 4, 8])
+@pytest.mark.parametrize("storage", STORAGES)
+@pytest.mark.parametrize("kind", RECORDS)
+def test_record_numbers_are_refused_whatever_their_name(kind, storage, rows):
+    column = STORAGES[storage](pd.Series(RECORDS[kind].repeat(rows)))
+    with pytest.raises(DataError, match=r"'x' .*looks like an ID.*group="):
+        TableEncoder().fit(column.to_frame("x"))
+
+
+@pytest.mark.parametrize("n", [12, 40, 150, 3000])
+@pytest.mark.parametrize("kind", MEASUREMENTS)
+def test_measurements_pass_whatever_their_name(kind, n):
+    random = np.random.default_rng(1)
+    columns = {f"x{j}": MEASUREMENTS[kind](random, n).round() for j in range(20)}
+    assert record_numbers(pd.DataFrame(columns)) == []
+
+
+def test_a_name_or_other_units_mark_a_measurement():
+    numbers = RECORDS["drawn"]
+    table = pd.DataFrame({"x": numbers, "total_reads": numbers, "y": numbers / 1000})
+    assert record_numbers(table.assign(z=numbers.astype(str))) == ["x", "z"]
+
+
+@pytest.mark.parametrize("name", ["MRN", "PatientID", "record_number", "subject", "id"])
+@pytest.mark.parametrize("dtype", [int, str, "category"])
+def test_a_name_gives_short_ids_away(name, dtype):
+    column = pd.Series(np.arange(12).repeat(30), name=name).astype(dtype)
+    with pytest.raises(DataError, match="name is that of an identifier"):
+        TableEncoder().fit(column.to_frame())
+
+
+@pytest.mark.parametrize("name", ["site_id", "hospital_number", "ID2"])
+def test_sites_pass(name):
+    sites = pd.Series(np.arange(30).repeat(8), [f"p{i}" for i in range(240)], name=name)
+    for column in (sites, sites.astype("category"), sites.map("H{}".format)):
+        assert TableEncoder().fit(column.to_frame()).inputs_ == [name]
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        skdtm.DTMClassifier(),
+        skdtm.SurvivalCNNRegressor(),
+        skdtm.CausalCNNClassifier(),
+        skdtm.MultimodalFusionClassifier(),
+        skdtm.XGBFeatureRanker(),
+    ],
+    ids=lambda estimator: type(estimator).__name__,
+)
+@pytest.mark.parametrize("ids", ["p{}", "{}"])
+@pytest.mark.parametrize("rows", [4, 12])
+def test_a_repeated_id_is_no_feature(tmp_path, estimator, ids, rows):
+    patient = np.arange(30).repeat(rows)
+    table = pd.DataFrame({"who": map(ids.format, patient), "y": patient % 2 + 1})
+    table.assign(age=patient % 7, x=RECORDS["serial"][patient]).to_csv(tmp_path / "t")
+    cohort = skdtm.read_cohort(tmp_path / "t", "who", repeated=True)
+    for name in ("who", "x"):
+        with pytest.raises(DataError, match=f"'{name}' .*looks like an ID"):
+            estimator.fit(cohort[[name, "age"]], cohort["y"])
+
+
+def test_a_second_id_counts_by_patient():
+    patient = pd.Series(np.arange(15).repeat(10))
+    table = pd.DataFrame({"tube": patient.map("T{}".format)})
+    with pytest.raises(DataError, match="15 different values in 15 patients"):
+        TableEncoder().fit(table.set_axis(patient.map("p{}".format)))
+
+
+@pytest.mark.parametrize(
+    "name", ["ist/IST.csv", "tcga_glioma/tcga_gbmlgg_all_clean.csv.zip"]
+)
+def test_no_real_measurement_is_refused(shared_data, name):
+    assert record_numbers(read_table(shared_data / name).select_dtypes("number")) == []
