@@ -94,7 +94,7 @@ def check_survival(
         True where the event was observed.
     """
     if is_survival(y):
-        records = np.asarray(y)
+        records = _flat(np.asarray(y), "y")
         fields = [records[name] for name in records.dtype.names or ()]
         flags = [field.dtype == bool for field in fields]
         if sum(flags) != 1:
@@ -138,13 +138,18 @@ def _series(values: ArrayLike, name: str) -> pd.Series:
         return values.copy(deep=False)
     if values is None:
         raise DataError(f"This requires {name} to be passed, but the target y is None.")
-    array = np.asarray(values)
+    return pd.Series(_flat(np.asarray(values), name))
+
+
+def _flat(array: np.ndarray, name: str) -> np.ndarray:
     if array.ndim == 0 or array.shape[1:] not in [(), (1,)]:
         raise DataError(
             f"{name} should be a 1d array, but has shape {array.shape}. Join times "
             "and event indicators with survival_target(time, event)."
         )
-    return pd.Series(column_or_1d(array, warn=True) if array.ndim == 2 else array)
+    if array.ndim == 2 and not array.dtype.names:
+        return column_or_1d(array, warn=True)
+    return array.ravel()
 
 
 def _checked_times(column: pd.Series) -> NDArray[np.float64]:

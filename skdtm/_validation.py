@@ -7,6 +7,7 @@ from sklearn.utils._param_validation import (
     StrOptions,
     validate_params,
 )
+from sklearn.utils._set_output import _get_output_config as get_output_config
 from sklearn.utils.validation import _check_sample_weight as check_sample_weight
 
 __all__ = [
@@ -15,5 +16,6 @@ __all__ = [
     "Options",
     "StrOptions",
     "check_sample_weight",
+    "get_output_config",
     "validate_params",
 ]

@@ -1,13 +1,15 @@
 """Checks that the outcome and the named columns fit the table."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.utils import assert_all_finite, check_consistent_length, column_or_1d
+from scipy.sparse import issparse
+from sklearn.utils import column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
+from skdtm._targets import is_survival
 from skdtm.exceptions import DataError, listing
 from skdtm.io._cells import is_missing, level_key, tidy
 from skdtm.io._polars import from_polars
@@ -17,10 +19,26 @@ def require_target(owner: str, frame: pd.DataFrame, y: Any) -> Any:
     """Return y, refusing one that is absent or belongs to other rows than X."""
     if y is None:
         raise DataError(f"{owner} requires y to be passed, but the target y is None.")
+    given, y = type(y).__name__, from_polars(y)
+    if isinstance(y, pd.DataFrame) and y.shape[1] == 1:
+        y = y.iloc[:, 0]
     y = y if hasattr(y, "__len__") else np.asarray(y)
-    check_consistent_length(frame, y)
+    if isinstance(y, str | Mapping | Set) or getattr(y, "ndim", 1) == 0 or issparse(y):
+        raise DataError(
+            f"y must hold one outcome for each row of X, but is a {given}. Pass a "
+            "column, such as cohort['mrs'], or survival_target(time, event)."
+        )
+    _check_length(frame, y, "y")
     check_same_order(frame, y)
     return y
+
+
+def _check_length(frame: pd.DataFrame, values: Any, name: str) -> None:
+    if len(values) != len(frame):
+        raise DataError(
+            f"X and {name} have inconsistent numbers of samples: {len(frame)} and "
+            f"{len(values)} rows. Take both from one table."
+        )
 
 
 def check_groups(frame: pd.DataFrame, groups: Any) -> np.ndarray:
@@ -30,7 +48,7 @@ def check_groups(frame: pd.DataFrame, groups: Any) -> np.ndarray:
             "groups must hold one patient ID for each row. To name a column of X, set "
             "the estimator's `group`."
         )
-    check_consistent_length(frame, groups)
+    _check_length(frame, groups, "groups")
     check_same_order(frame, groups, "groups")
     return np.asarray(groups)
 
@@ -71,9 +89,25 @@ def declared_order(y: Any) -> list[Any] | None:
     return None
 
 
+def one_column(y: Any) -> np.ndarray:
+    """Return y as a flat array, refusing several outcomes at once."""
+    array = np.asarray(y)
+    if array.shape[1:] not in [(), (1,)]:
+        raise DataError(
+            f"y should be a 1d array, but has shape {array.shape}. Pass one column of "
+            "outcomes, or survival_target(time, event) to a survival model."
+        )
+    return column_or_1d(array, warn=True)
+
+
 def check_labels(y: Any, index: pd.Index) -> np.ndarray:
     """Return y as an array of labels, refusing missing and misspelt ones."""
-    labels = column_or_1d(np.asarray(y), warn=True)
+    if is_survival(y):
+        raise DataError(
+            "y is a survival target, but a classifier needs classes. Use "
+            "SurvivalCNNRegressor, which allows for censoring."
+        )
+    labels = one_column(y)
     missing = pd.isna(labels)
     text = [x for x in pd.unique(labels[~missing]) if isinstance(x, str)]
     missing |= pd.Series(labels).isin([x for x in text if is_missing(tidy(x))])
@@ -97,6 +131,13 @@ def check_labels(y: Any, index: pd.Index) -> np.ndarray:
                 "Choose one spelling; read_cohort does so when it reads a file."
             )
     if labels.dtype.kind == "f":
-        assert_all_finite(labels, input_name="y")
+        if (bad := np.isinf(labels)).any():
+            raise DataError(f"The outcome y holds infinity for {listing(index[bad])}.")
+        if (bad := labels % 1 != 0).any():
+            raise DataError(
+                f"Unknown label type: y is continuous, with {labels[bad][0]:g} for "
+                f"{index[bad][0]}, but a classifier needs classes. Cut it, as in "
+                "y > 2, or write grades such as 0.5 as whole numbers or words."
+            )
     check_classification_targets(labels)
     return labels

@@ -1,6 +1,7 @@
 """The gate through which X enters every estimator."""
 
-from collections.abc import Collection
+import os
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, validate_data
 
 from skdtm.exceptions import DataError, listing
+from skdtm.io._cells import is_number, tidy
+from skdtm.io._polars import from_polars
 from skdtm.io._scan_cells import scan_column
 
 
@@ -21,8 +24,9 @@ def as_frame(
     Parameters
     ----------
     estimator : estimator
-        Its `n_features_in_` and `feature_names_in_` are set or checked.
-    X : DataFrame or array-like
+        Its `n_features_in_` and `feature_names_in_` are set or checked. After `fit`,
+        the cells that its `missing_codes_` lists by column become missing.
+    X : DataFrame, dict of columns or array-like
         Unnamed columns become x0, x1, ... Only a DataFrame may have none. An
         array of shape (n, [channels,] x, y, z) becomes scan columns image0, ...
     reset : bool
@@ -37,7 +41,17 @@ def as_frame(
     DataFrame
         Shares memory with X, and keeps its index.
     """
-    frame = X if isinstance(X, pd.DataFrame) else _from_array(estimator, X)
+    frame = _with_known_columns(estimator, _table(estimator, X), reset, optional)
+    codes = None if reset else getattr(estimator, "missing_codes_", None)
+    return _without_codes(frame, codes) if codes else frame
+
+
+def _with_known_columns(
+    estimator: BaseEstimator,
+    frame: pd.DataFrame,
+    reset: bool,
+    optional: Collection[str],
+) -> pd.DataFrame:
     if frame.columns.has_duplicates:
         repeated = frame.columns[frame.columns.duplicated()].unique()
         raise DataError(f"X has several columns named {listing(repeated)}: keep one.")
@@ -66,16 +80,90 @@ def as_frame(
     return frame if named else frame.set_axis(names, axis=1)
 
 
-def _from_array(estimator: BaseEstimator, X: Any) -> pd.DataFrame:
-    if hasattr(X, "columns"):  # a table of another library, such as Polars
+def _without_codes(
+    frame: pd.DataFrame, codes: Mapping[str, Sequence[str]]
+) -> pd.DataFrame:
+    """Blank the cells that hold a code; names and words match in any letter case."""
+    frame = frame.copy(deep=False)
+    names = frame.columns.map(_key)
+    for name, own in codes.items():
+        keys = set(map(_key, own))
+        for column in [name] if name in frame else frame.columns[names == _key(name)]:
+            # As text, since in float32 99.9 is another number.
+            found = [_key(cell) in keys for cell in frame[column].astype(str)]
+            frame[column] = frame[column].mask(np.array(found))
+    return frame
+
+
+def _key(cell: object) -> float | str:
+    text = tidy(str(cell))
+    return float(text) if is_number(text) else text.casefold()
+
+
+def _table(estimator: BaseEstimator, X: Any) -> pd.DataFrame:
+    X = from_polars(X)
+    if isinstance(X, pd.DataFrame):
+        return X
+    if isinstance(X, str | os.PathLike):
+        raise DataError(f"X must be a table. Read {X} with read_cohort first.")
+    if isinstance(X, pd.Series):
+        raise DataError(
+            "X is a Series, which could be one column or one patient. Keep it a "
+            "table, with X[['age']] or X.iloc[[0]]."
+        )
+    if sparse.issparse(X):
+        return _from_array(estimator, X)
+    if not (hasattr(X, "__len__") or hasattr(X, "__array__")):
+        raise DataError(
+            f"X must be a DataFrame or an array, not {type(X).__name__}. Collect the "
+            "patients into one table."
+        )
+    if isinstance(X, Mapping):
+        return _from_columns(X)
+    if hasattr(X, "columns"):  # a table of yet another library
         return pd.DataFrame({name: np.asarray(X[name]) for name in X.columns})
+    if isinstance(X, list) and X and all(isinstance(row, Mapping) for row in X):
+        return pd.DataFrame(X)
+    if getattr(getattr(X, "dtype", None), "names", None):
+        return _from_columns({name: X[name] for name in X.dtype.names})
+    return _from_array(estimator, X)
+
+
+def _from_columns(columns: Mapping[Any, Any]) -> pd.DataFrame:
+    cells = {name: from_polars(column) for name, column in columns.items()}
+    indexes = [c.index for c in cells.values() if isinstance(c, pd.Series)]
+    # pandas would sort the rows, and y goes by position.
+    if not all(index.equals(indexes[0]) for index in indexes):
+        raise DataError("The Series in X have different indexes. Join them first.")
+    try:
+        return pd.DataFrame(cells)
+    except (ValueError, TypeError) as error:
+        raise DataError(
+            f"X is a dict, but no table ({error}). Give each name a list with one "
+            "value for each patient, as in {'age': [61]}, and scans as paths or "
+            "through skdtm.io.scan_column."
+        ) from None
+
+
+def _from_array(estimator: BaseEstimator, X: Any) -> pd.DataFrame:
     if not sparse.issparse(X):
-        array = np.asarray(X)
+        try:
+            array = np.asarray(X)
+        except ValueError:
+            raise DataError(
+                "The rows of X differ in size. Give each the same columns, with None "
+                "for a missing value, and scans of different sizes as paths."
+            ) from None
         # NumPy turns the numbers in a mixed list into text.
         X = np.asarray(X, dtype=object) if array.dtype.kind in "US" else array
         if X.ndim in (4, 5):
             return _from_scans(X)
-        if X.ndim == 3:
+        if X.ndim < 2:
+            raise DataError(
+                f"X has shape {X.shape}, but needs (patients, columns). Reshape your "
+                "data, or pass a DataFrame."
+            )
+        if X.ndim != 2:
             raise DataError(
                 f"X has shape {X.shape}, but scans need (patients, x, y, z) or "
                 "(patients, channels, x, y, z). For single slices pass X[..., None]."

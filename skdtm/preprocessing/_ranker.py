@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, Self
 
@@ -12,15 +12,21 @@ import pandas as pd
 from joblib import effective_n_jobs
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
-from sklearn.utils import Tags, column_or_1d
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from skdtm._targets import check_survival, is_survival
-from skdtm._validation import Interval, StrOptions
+from skdtm._validation import Interval, StrOptions, get_output_config
 from skdtm.exceptions import DataError, DataWarning, listing
+from skdtm.io._polars import is_polars
 from skdtm.io._scan_cells import is_scan_column
 from skdtm.plot._ranking import RankingDisplay
-from skdtm.preprocessing._checks import check_labels, require_columns, require_target
+from skdtm.preprocessing._checks import (
+    check_labels,
+    one_column,
+    require_columns,
+    require_target,
+)
 from skdtm.preprocessing._encoder import TableEncoder
 from skdtm.preprocessing._frame import as_frame
 from skdtm.preprocessing._holdout import set_aside
@@ -177,12 +183,16 @@ class XGBFeatureRanker(TransformerMixin, BaseEstimator):
         Returns
         -------
         DataFrame or ndarray of shape (n_rows, n_kept)
-            A DataFrame if X is one.
+            A DataFrame, of pandas or Polars, if X is one.
         """
         check_is_fitted(self)
         frame = as_frame(self, X, reset=False, optional=self._kept())
         frame = frame.take(self.order_, axis=1)
-        return frame if isinstance(X, pd.DataFrame) else frame.to_numpy(copy=True)
+        if is_polars(X) and get_output_config("transform", self)["dense"] != "pandas":
+            absent = [name for name in frame if name not in X.columns]  # of `keep`
+            return X.with_columns(**dict.fromkeys(absent))[frame.columns.tolist()]
+        named = hasattr(X, "columns") or isinstance(X, Mapping)
+        return frame if named else frame.to_numpy(copy=True)
 
     def get_feature_names_out(
         self, input_features: ArrayLike | None = None
@@ -317,7 +327,7 @@ def _objective(
         rank = np.unique(time, return_inverse=True)[1] + 1.0
         return np.where(event, rank, -rank), {"objective": "survival:cox"}
 
-    outcome = column_or_1d(np.asarray(y), warn=True)
+    outcome = one_column(y)
     distinct = pd.Series(pd.unique(outcome)).infer_objects()
     numeric = distinct.dtype.kind in "iuf" and not isinstance(
         getattr(y, "dtype", None), pd.CategoricalDtype
