@@ -1,5 +1,6 @@
 """Reach the estimator inside Pipelines, searches and other wrappers."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from sklearn.frozen import FrozenEstimator
@@ -35,3 +36,17 @@ def layers(model: Any) -> list[Any]:
     """List an unfitted model's wrappers from the outermost, then its estimator."""
     inner = model[-1] if isinstance(model, Pipeline) else vars(model).get("estimator")
     return [model, *layers(inner)] if hasattr(inner, "fit") else [model]
+
+
+def fitted_parts(model: Any) -> Iterator[Any]:
+    """Yield, from the outermost, each estimator that was fitted on named columns.
+
+    Unlike `layers`, this reaches the fitted copies in ensembles and calibrators.
+    """
+    if isinstance(model, list | tuple):
+        for item in model:
+            yield from fitted_parts(item)
+    elif hasattr(type(model), "get_params") or hasattr(type(model), "predict_proba"):
+        if hasattr(model, "feature_names_in_"):
+            yield model
+        yield from fitted_parts(list(vars(model).values()))

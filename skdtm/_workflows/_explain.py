@@ -16,10 +16,11 @@ import skdtm.explain
 from skdtm._workflows._inputs import Files
 from skdtm._workflows._output import check_outputs
 from skdtm._workflows._saved import load_model, read_for, scan_columns
-from skdtm._wrappers import layers
+from skdtm._wrappers import unwrap
 from skdtm.exceptions import DataError, listing
 from skdtm.io._atomic import atomic_write
 from skdtm.io._csv import write_csv
+from skdtm.models import MultimodalFusionClassifier
 
 _EXPLAINERS = {
     "gradcam": "GradCAM",
@@ -41,12 +42,19 @@ def run_explain(
 ) -> Iterator[str]:
     """Write each patient's map as NIfTI and PNG, and tables of all the numbers."""
     model = load_model(model_file)
-    # Occlusion would show nothing of a fusion model's genes.
-    occlude = files.images and not hasattr(layers(model)[-1], "genes")
+    X, usable = read_for(model, files)
+    final, _ = unwrap(model, X[usable][:1])
+    if not hasattr(final, "view"):
+        raise DataError(
+            f"A {type(final).__name__} cannot be explained. Save one of skdtm's "
+            "estimators, alone or as the last step of a Pipeline."
+        )
+    # Occlusion would show nothing of the genes.
+    fused = isinstance(final, MultimodalFusionClassifier)
+    occlude = files.images and not fused and getattr(final, "genes", None) is None
     method = method or ("occlusion" if occlude else "shap")
     summary, values = out / f"{method}.csv", out / f"{method}_features.csv"
     check_outputs([summary, values], [model_file, files.table])
-    X, usable = read_for(model, files)
     X.index = X.index.astype(str)
     if patients:
         if absent := [name for name in patients if name not in X.index[usable]]:

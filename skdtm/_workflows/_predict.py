@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import is_classifier
 
 from skdtm._workflows._inputs import Files
 from skdtm._workflows._output import check_outputs
-from skdtm._workflows._saved import load_model, read_for, scan_columns
-from skdtm._wrappers import unwrap
+from skdtm._workflows._saved import count_missing, load_model, read_for, scan_columns
+from skdtm._wrappers import fitted_parts, unwrap
 from skdtm.exceptions import DataError
 from skdtm.io._csv import write_csv
 
@@ -24,8 +23,9 @@ def run_predict(
     model = load_model(model_file)
     X, usable = read_for(model, files)
     table = pd.DataFrame(_predictions(model, X[usable], times), np.flatnonzero(usable))
-    table = table.astype({"predicted": object}).reindex(range(len(X)))
-    table["missing_inputs"] = X.isna().sum(axis=1).to_numpy()
+    table = table.astype(dict.fromkeys(table.filter(regex="^predicted"), object))
+    table = table.reindex(range(len(X)))
+    table["missing_inputs"] = count_missing(model, X)
     table.insert(0, "id", X.index)
     write_csv(table, out)
     blank = (
@@ -40,16 +40,27 @@ def _predictions(model: Any, X: pd.DataFrame, times: Sequence[float]) -> dict[st
     final, inputs = unwrap(model, X)
     if times and not hasattr(final, "predict_survival_function"):
         raise DataError("--times needs a survival model fitted by likelihood.")
-    if is_classifier(final):
-        proba = final.predict_proba(inputs)
-        columns = {
-            f"p_{final.classes_[k]}": proba[:, k] for k in final.ranks_.argsort()
-        }
-        return {"predicted": final.classes_[final._decide(proba)], **columns}
-    columns = {"predicted": final.predict(inputs)}
+    proba = final.predict_proba(inputs) if hasattr(final, "predict_proba") else None
+    if hasattr(final, "_decide"):  # spares the scans a second pass
+        predicted = final.classes_[final._decide(proba)]
+    else:
+        predicted = np.asarray(final.predict(inputs))
+    outputs = predicted.reshape(len(X), -1).T
+    columns = {"predicted": outputs[0]}
+    if len(outputs) > 1:
+        columns = {f"predicted_{k}": output for k, output in enumerate(outputs)}
+    if proba is not None:
+        columns |= {f"p_{final.classes_[k]}": proba[:, k] for k in _ascending(final)}
     if hasattr(final, "predict_interval"):
         columns["low_90"], columns["high_90"] = final.predict_interval(inputs, 0.9).T
     if times:
         curves = final.predict_survival_function(inputs, times).T
         columns |= {f"survival_{t:g}": s for t, s in zip(times, curves, strict=True)}
     return columns
+
+
+def _ascending(classifier: Any) -> np.ndarray:
+    """Order the classes by the scale that the classifier, or one within it, knows."""
+    n_classes = len(classifier.classes_)
+    known = (getattr(part, "ranks_", ()) for part in fitted_parts(classifier))
+    return np.argsort(next((r for r in known if len(r) == n_classes), range(n_classes)))

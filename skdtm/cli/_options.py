@@ -143,8 +143,17 @@ def with_model(command: Command) -> Command:
         names("--classes", help="The outcome's labels, from lowest to highest."),
         names("--features", help="The clinical columns to predict from."),
         names("--categorical", help="Features whose numbers are codes."),
-        names("--genes", help="Gene columns, or patterns such as '*_rnaseq'."),
-        click.option("--gene-graph", type=FILE, help="Edge list or GMT file."),
+        names(
+            "--genes",
+            help="Gene columns, or patterns such as '*_rnaseq'. The dtm and survival "
+            "models take them as a penalised block.",
+        ),
+        click.option(
+            "--gene-graph",
+            type=FILE,
+            help="Edge list or GMT file that links the --genes, for the dtm, survival "
+            "or fusion model.",
+        ),
         click.option(
             "--group", metavar="COLUMN", help="Rows alike here are never split apart."
         ),
