@@ -2,12 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
 
 from skdtm.models._cohort import TrainingCohort
 from skdtm.models._imputation import Gap, impute, pool
@@ -66,22 +64,23 @@ def estimate(
     if scores is not None and scores.any():
         adjusted = solver.beside(torch.tensor(scores))
 
-    def effects(design: Tensor, starts: list[Any]) -> np.ndarray:
-        starts[0] = replace(adjusted, design=design).fit(targets, clusters, starts[0])
-        beta, variance = plain = adjusted.effects(starts[0], TABLE).numpy()
+    fit = alone = None
+
+    def effects(completed: Solver) -> np.ndarray:
+        nonlocal fit, alone  # each fit starts at the last
+        fit = completed.fit(targets, clusters, fit)
+        beta, variance = plain = completed.effects(fit, TABLE).numpy()
         if adjusted is not solver:
-            alone = replace(solver, design=design[:, :width])
-            starts[1] = alone.fit(targets, None, starts[1])
-            plain = solver.effects(starts[1], TABLE).numpy()
+            without = replace(completed, design=completed.design[:, :width])
+            alone = without.fit(targets, start=alone)
+            plain = without.effects(alone, TABLE).numpy()
         return np.array([beta, variance, _UNLEARNED * (beta - plain[0])])
 
-    starts = [None, None]
-    beta, variance, allowance = effects(adjusted.design, starts)
+    beta, variance, allowance = effects(adjusted)
     df = np.full(solver.n_terms, np.inf)
     if gaps:
-        design, patients = adjusted.design.numpy(), cohort.outcomes
-        tables = impute(design, gaps, targets, patients, n_imputations)
-        each = np.array([effects(torch.from_numpy(x), starts) for x in tables])
+        tables = impute(adjusted, gaps, targets, cohort.outcomes, n_imputations)
+        each = np.array([effects(completed) for completed in tables])
         # Imputed values must not seem to settle what the known ones leave open.
         beta, variance, df = np.where(
             np.isnan(variance), [beta, variance, df], pool(each[:, 0], each[:, 1])

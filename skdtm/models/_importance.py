@@ -55,7 +55,7 @@ def importances(
             )
             for column in output.T
         ]
-    squares = {}
+    squares: dict[str, float] = {}
     for (name, values), gradients in zip(
         tables.items(), zip(*slopes, strict=True), strict=True
     ):

@@ -1,51 +1,75 @@
-"""Multiple imputation by chained equations, and Rubin's rules."""
+"""Multiple imputation by chained equations, and Rubin's rules.
+
+The outcome enters through the model's own likelihood (Bartlett and colleagues, 2015).
+As a predictor in a regression, it would bias a strong hazard ratio towards one.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import orth
+import torch
 from torch import Tensor
 
-_BURN_IN = 5  # rounds, for columns that help to impute each other
-_DONORS = 3  # on either side of a patient's predicted value
+from skdtm.models._newton import LinearFit
+from skdtm.models._ridge import Solver
+from skdtm.nn import log_likelihood
+
+_BURN_IN, _SPACING = 8, 2  # rounds before the first table, and between tables
+_N_CANDIDATES = 8
 _MAX_PREDICTORS = 50
 
 
 @dataclass(frozen=True)
 class Gap:
-    """Columns of a matrix, such as a category's indicators, that some `rows` lack."""
+    """Columns of a design, such as a category's indicators, that some `rows` lack."""
 
     columns: np.ndarray
     rows: np.ndarray
 
 
 def impute(
-    matrix: np.ndarray,
+    solver: Solver,
     gaps: Sequence[Gap],
     targets: Mapping[str, Tensor],
     patients: np.ndarray,
     n_imputations: int,
-) -> Iterator[np.ndarray]:
-    """Yield completed copies of a standardised matrix, the same in every run.
+) -> Iterator[Solver]:
+    """Yield the solver with completed designs, the same in every run.
 
-    Each column is regressed on the others and on the outcome, with the patients
-    weighed by a Bayesian bootstrap. A gap gets its prediction plus the residual of a
-    patient with about the same prediction, which keeps the column's shape.
+    In each round, the other columns propose values for a gap, and one of them is
+    drawn by how likely it makes the patient's outcome.
     """
     random, weight = np.random.default_rng(0), targets["weight"].numpy()
-    outcome = _outcome_terms(targets)
-    values, width = np.hstack([matrix, outcome]), matrix.shape[1]
-    always = width + np.arange(outcome.shape[1])
-    predictors = [np.r_[_predictors(matrix, gap), always] for gap in gaps]
-    for turn in range(-_BURN_IN * (len(gaps) > 1), n_imputations):
+    values, fit = solver.design.numpy().copy(), None
+    predictors = [_predictors(values, gap) for gap in gaps]
+    for gap in gaps:
+        donors = random.choice(np.flatnonzero(~gap.rows), gap.rows.sum())
+        values[np.ix_(gap.rows, gap.columns)] = values[np.ix_(donors, gap.columns)]
+    outcomes = [{name: x[gap.rows] for name, x in targets.items()} for gap in gaps]
+
+    for turn in range(-_BURN_IN, _SPACING * (n_imputations - 1) + 1):
+        fit = replace(solver, design=torch.from_numpy(values)).fit(targets, start=fit)
+        root = np.linalg.cholesky(fit.covariance.numpy())
+        beta = fit.beta.numpy() + root @ random.normal(size=len(root))
+        # A Bayesian bootstrap, so that the proposals too are no surer than the data.
         drawn = weight * random.exponential(size=patients.max() + 1)[patients]
-        for gap, chosen in zip(gaps, predictors, strict=True):
-            values[np.ix_(gap.rows, gap.columns)] = _draw(
-                values[:, chosen], values[:, gap.columns], gap.rows, drawn, random
+        for gap, chosen, outcome in zip(gaps, predictors, outcomes, strict=True):
+            own = values[:, gap.columns]
+            predicted = _regress(values[:, chosen], own, drawn)
+            residuals = own - predicted
+            donors = _neighbours(predicted, gap.rows, drawn, random)
+            # With the present value among them, few candidates are enough.
+            donors[0] = np.flatnonzero(gap.rows)
+            effects = (residuals @ beta[gap.columns])[donors]
+            shifts = values[gap.rows] @ beta + effects - effects[0]
+            scores = _log_likelihoods(fit, shifts, outcome, solver.distribution)
+            best = (scores + random.gumbel(size=scores.shape)).argmax(axis=0)
+            values[np.ix_(gap.rows, gap.columns)] = (
+                predicted[gap.rows] + residuals[donors[best, np.arange(len(best))]]
             )
-        if turn >= 0:
-            yield values[:, :width].copy()
+        if turn >= 0 and turn % _SPACING == 0:
+            yield replace(solver, design=torch.tensor(values))
 
 
 def pool(estimates: np.ndarray, variances: np.ndarray) -> np.ndarray:
@@ -55,21 +79,6 @@ def pool(estimates: np.ndarray, variances: np.ndarray) -> np.ndarray:
     with np.errstate(divide="ignore"):
         df = (m - 1) * (1 + within / between) ** 2
     return np.array([estimates.mean(axis=0), within + between, df])
-
-
-def _outcome_terms(targets: Mapping[str, Tensor]) -> np.ndarray:
-    """Describe the outcome by a cubic in its class, or in log time for either status.
-
-    The cumulative hazard, which imputation for survival needs, is close to one.
-    """
-    lower, upper = targets["lower"].numpy(), targets["upper"].numpy()
-    places = np.arange(upper.shape[1])
-    place = np.where(lower.any(axis=1), lower @ places, -1)
-    place += np.where(upper.any(axis=1), upper @ places, len(places))
-    terms = np.vander(place / len(places) - 1, 4)
-    if "slope" in targets:
-        terms = np.hstack([terms, terms * upper.any(axis=1, keepdims=True)])
-    return orth(terms, rcond=1e-8) * np.sqrt(len(terms))
 
 
 def _predictors(matrix: np.ndarray, gap: Gap) -> np.ndarray:
@@ -83,25 +92,45 @@ def _predictors(matrix: np.ndarray, gap: Gap) -> np.ndarray:
     return others[np.argsort(-related, kind="stable")[:most]]
 
 
-def _draw(
-    predictors: np.ndarray,
-    values: np.ndarray,
-    missing: np.ndarray,
+def _regress(
+    predictors: np.ndarray, values: np.ndarray, weight: np.ndarray
+) -> np.ndarray:
+    predictors = np.c_[predictors, np.ones(len(values))]
+    weighted = predictors.T * (weight / weight.mean())
+    gram = weighted @ predictors + 0.1 * np.eye(len(weighted))  # for collinear columns
+    return predictors @ np.linalg.solve(gram, weighted @ values)
+
+
+def _neighbours(
+    predicted: np.ndarray,
+    rows: np.ndarray,
     weight: np.ndarray,
     random: np.random.Generator,
 ) -> np.ndarray:
-    weight = np.where(missing, 0, weight / weight[~missing].mean())
-    weighted = predictors.T * weight
-    gram = weighted @ predictors + 0.1 * np.eye(len(weighted))  # for collinear columns
-    predicted = predictors @ np.linalg.solve(gram, weighted @ values)
+    """Draw patients whose prediction is near that of each of the `rows`.
 
-    # Rounding lets equal patients tie, so that any of them may be the donor.
+    Their residuals keep a column's shape, such as its skew or its two values.
+    """
+    # Rounding lets equal patients tie, so that any of them may be drawn.
     key = predicted[:, predicted.var(axis=0).argmax()].round(9)
-    known = np.flatnonzero(~missing)
-    known = known[np.argsort(key[known])]
-    mass = np.r_[0, weight[known].cumsum()]
-    low = mass[np.searchsorted(key[known], key[missing], "left")] - _DONORS
-    high = mass[np.searchsorted(key[known], key[missing], "right")] + _DONORS
-    place = random.uniform(low.clip(min=0), high.clip(max=mass[-1]))
-    donors = known[np.searchsorted(mass[1:-1], place)]
-    return predicted[missing] + values[donors] - predicted[donors]
+    order = np.argsort(key)
+    mass = np.r_[0, weight[order].cumsum()] / weight.sum()
+    reach = max(0.03, 10 / len(key))
+    low = mass[np.searchsorted(key[order], key[rows], "left")] - reach
+    high = mass[np.searchsorted(key[order], key[rows], "right")] + reach
+    size = _N_CANDIDATES, len(low)
+    places = random.uniform(low.clip(min=0), high.clip(max=1), size)
+    return order[np.searchsorted(mass[1:-1], places)]
+
+
+def _log_likelihoods(
+    fit: LinearFit, shifts: np.ndarray, outcome: Mapping[str, Tensor], distribution: str
+) -> np.ndarray:
+    """Score shifts of shape (candidates, rows)."""
+    total = torch.from_numpy(shifts) + outcome.get("offset", 0)
+    bases = {
+        name: outcome[name].repeat(len(shifts), 1)
+        for name in outcome.keys() & {"lower", "upper", "slope"}
+    }
+    latent = fit.theta - total.reshape(-1, 1)
+    return log_likelihood(latent, bases, distribution).view(shifts.shape).numpy()

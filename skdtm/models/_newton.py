@@ -18,6 +18,7 @@ _RIDGE = 1e-12  # keeps the Hessian invertible, and moves no estimate visibly
 _FLAT = 1e-8  # below this, the data say nothing about a direction
 _PRIOR_SD = 2.5  # the weak normal prior that settles such directions
 _MAX_STEPS = 200
+_NEAR = 1e-3  # the square of a distance from the maximum, in standard errors
 _FEW_CLUSTERS = 30  # with fewer, a sandwich estimate is often far too small
 _OTHER_END = {"lower": "upper", "upper": "lower"}
 
@@ -75,17 +76,20 @@ def fit_linear(
 
     `targets` holds the bases of `log_likelihood`, a frequency ``"weight"`` and perhaps
     an ``"offset"``. Where rows share a value of `clusters`, errors are cluster-robust.
+    With the `start` of a similar fit, as in a simulation, it is enough to come near.
     """
     problem = _Problem(table, targets, distribution)
     k, total = problem.n_theta, float(problem.weight.sum())
-    first = problem.start()
+    first, tolerance = problem.start(), 1e-17 * total
     if start is not None and not start.undetermined.any():
-        first = torch.cat([start.steps, start.beta])
+        first, tolerance = torch.cat([start.steps, start.beta]), _NEAR
     if prior is None:
         prior = Prior(torch.zeros_like(first), torch.diag(torch.zeros_like(first)))
     unpenalised = prior.precision.diagonal() == 0
     penalty = prior.precision + _RIDGE * total * torch.eye(len(first))
-    estimate, information, free = _maximise(problem, first, Prior(prior.mean, penalty))
+    estimate, information, free = _maximise(
+        problem, first, Prior(prior.mean, penalty), tolerance
+    )
 
     curvature, directions = torch.linalg.eigh(information[unpenalised][:, unpenalised])
     flat = first.new_zeros(len(first), int((curvature < _FLAT * total).sum()))
@@ -97,7 +101,7 @@ def fit_linear(
         basis = basis[:, size > 1e-3]
         penalty[k:, k:] += basis @ basis.T / _PRIOR_SD**2
         estimate, information, free = _maximise(
-            problem, problem.start(), Prior(prior.mean, penalty)
+            problem, problem.start(), Prior(prior.mean, penalty), tolerance
         )
 
     log_prob, n_steps = problem.log_likelihood(estimate), int(free[:k].sum())
@@ -210,7 +214,7 @@ class _Problem:
 
 
 def _maximise(
-    problem: _Problem, estimate: Tensor, prior: Prior
+    problem: _Problem, estimate: Tensor, prior: Prior, tolerance: float
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Return the maximum, the information there, and the parameters off bounds."""
     floor = torch.full_like(estimate, -math.inf)
@@ -229,7 +233,7 @@ def _maximise(
         gradient -= prior.precision @ (estimate - prior.mean)
         information = information + prior.precision
         step, free = _bounded_step(information, gradient, estimate <= floor)
-        if gradient @ step < 1e-17 * total:
+        if gradient @ step < tolerance:
             break
         # Go no further than the first bound, and land on it exactly.
         room = torch.where(step < 0, (floor - estimate) / step, math.inf)

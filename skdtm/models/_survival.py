@@ -84,7 +84,7 @@ class SurvivalCNNRegressor(RegressorMixin, TransformationModel):
         The ridge penalty on standardised terms. ``"auto"`` leaves a narrow table free
         and chooses one for genes or a wide table. A number is the genes' penalty, or
         without genes the table's. None leaves the table free at any width.
-    n_imputations : int, default=30
+    n_imputations : int, default=20
         Number of imputed tables behind `summary`, if cells are missing. Predictions
         do not depend on them, so 0 saves their time in a search.
     cross_fit : int, default=3
@@ -187,7 +187,7 @@ class SurvivalCNNRegressor(RegressorMixin, TransformationModel):
         genes: Any = None,
         gene_graph: Any = None,
         penalty: float | str | None = "auto",
-        n_imputations: int = 30,
+        n_imputations: int = 20,
         cross_fit: int = 3,
         image_shape: str | Sequence[int] = "auto",
         mask: str | Callable[..., Any] | None = None,

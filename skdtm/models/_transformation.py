@@ -75,6 +75,9 @@ class TransformationModel(ScanMixin):
     distribution: str
     inner_split: str
     cross_fit: int
+    estimates_: np.ndarray
+    methods_: list[str]
+    network_weights_: dict[str, float]
 
     @property
     def coef_(self) -> np.ndarray:
