@@ -1,16 +1,24 @@
-"""Choose a device, and seed torch without disturbing the caller."""
+"""Choose a device, and change torch's settings without disturbing the caller."""
 
 import re
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from typing import Any
 
 import torch
 
 from skdtm.nn import Network
 from skdtm.nn._threads import one_thread
 
-_GENERATOR_LOCK = threading.RLock()
+_SETTINGS_LOCK = threading.RLock()
+# Each inherits from those before it, unless it has a value of its own.
+_PRECISIONS: tuple[Any, ...] = (
+    torch.backends,
+    torch.backends.cudnn,
+    torch.backends.cudnn.conv,  # type: ignore[attr-defined]
+    torch.backends.cuda.matmul,
+)
 
 
 def resolve_device(device: str) -> torch.device:
@@ -21,16 +29,43 @@ def resolve_device(device: str) -> torch.device:
         raise ValueError(
             f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {device!r}."
         )
-    resolved = torch.device(device)
-    if resolved.type == "cuda" and not torch.cuda.is_available():
-        raise ValueError(f"device={device!r}, but torch finds no GPU. Use 'auto'.")
-    return resolved
+    if _is_absent(device):
+        found = f"only {_n_gpus()}, numbered from 0" if _n_gpus() else "no GPU"
+        raise ValueError(f"device={device!r}, but torch finds {found}. Use 'auto'.")
+    return torch.device(device)
 
 
 def prediction_device(device: str) -> torch.device:
-    """Resolve `device` for a fitted model, which predicts even without its GPU."""
-    lost = device.startswith("cuda") and not torch.cuda.is_available()
-    return torch.device("cpu") if lost else resolve_device(device)
+    """Resolve `device` for a fitted model, which works even without its GPU."""
+    return resolve_device("auto" if _is_absent(device) else device)
+
+
+def _n_gpus() -> int:
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+def _is_absent(device: str) -> bool:
+    gpu = re.fullmatch(r"cuda(?::(\d+))?", device)
+    return gpu is not None and int(gpu[1] or 0) >= _n_gpus()
+
+
+@contextmanager
+def without_tf32(device: torch.device) -> Iterator[None]:
+    """Make a GPU compute float32 in full, and restore the user's settings after.
+
+    By default cuDNN rounds a convolution's inputs to TF32's ten bits. That is much of
+    what tells two patients' features apart, and more than hiding a window changes.
+    The settings belong to the process, so threads take turns.
+    """
+    with ExitStack() as restore:
+        if device.type == "cuda":
+            restore.enter_context(_SETTINGS_LOCK)
+            # In this order no inherited value is read, and so none is written back.
+            for level in _PRECISIONS:
+                if (before := level.fp32_precision) != "ieee":
+                    restore.callback(setattr, level, "fp32_precision", before)
+                    level.fp32_precision = "ieee"
+        yield
 
 
 @contextmanager
@@ -41,7 +76,7 @@ def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
     threads take turns; processes do not wait for each other.
     """
     gpus = [device] if device is not None and device.type == "cuda" else []
-    with _GENERATOR_LOCK, torch.random.fork_rng(gpus):
+    with _SETTINGS_LOCK, torch.random.fork_rng(gpus):
         torch.default_generator.manual_seed(seed)
         for gpu in gpus:
             with torch.cuda.device(gpu):

@@ -15,11 +15,12 @@ from skorch.history import History
 from skorch.utils import TeeGenerator
 from torch import Tensor
 
-from skdtm._training._device import repeatable, seeded
+from skdtm._training._device import repeatable, seeded, without_tf32
 from skdtm._training._optimizer import Optimizer
 from skdtm._training._rows import Rows, Tensors
 from skdtm.exceptions import TrainingError
-from skdtm.nn import Network
+from skdtm.nn import ConvBackbone, Network
+from skdtm.nn._backbone import gpu_autocast
 
 Batch = tuple[Tensors, Tensors]
 
@@ -49,7 +50,9 @@ class Recipe:
     keep_start : bool
         Return the starting weights if no epoch improves on them.
     autocast : bool
-        Compute the whole objective in bfloat16 where torch can, on a GPU.
+        Compute the whole objective in bfloat16 where torch can, on a GPU that has it.
+    float32 : bool
+        Use neither bfloat16 nor TF32 anywhere, whatever `autocast` says.
     augment : callable or None
         Takes a training batch's scans and a generator, and returns altered scans.
     """
@@ -66,6 +69,7 @@ class Recipe:
     averaging: float = 0.0
     keep_start: bool = False
     autocast: bool = False
+    float32: bool = False
     augment: Callable[..., Tensor] | None = None
 
 
@@ -131,7 +135,11 @@ class TrainingNet(NeuralNet):
             _normalised(rows).to(device, torch.float32).resident()
             for rows in (train, valid)
         )
-        with seeded(seed, device), repeatable(network), torch.enable_grad():
+        for module in network.modules():
+            if isinstance(module, ConvBackbone):
+                module.bfloat16 = module.bfloat16 and not recipe.float32
+        precision = without_tf32(device) if recipe.float32 else nullcontext()
+        with seeded(seed, device), precision, repeatable(network), torch.enable_grad():
             net._generator = torch.Generator().manual_seed(seed + 1)
             net.initialize()._run(train, valid, tick)
         network.zero_grad()
@@ -221,8 +229,8 @@ class TrainingNet(NeuralNet):
 
     def _backward(self, batch: Batch) -> Tensors:
         self.optimizer_.zero_grad()
-        mixed = self._recipe.autocast and self.device.type == "cuda"
-        with torch.autocast("cuda", torch.bfloat16) if mixed else nullcontext():
+        mixed = self._recipe.autocast and not self._recipe.float32
+        with gpu_autocast(self.device, mixed):
             terms = self.module_.objective(*batch)
         first, *others = terms.values()
         loss = sum(others, first)
@@ -252,7 +260,8 @@ class TrainingNet(NeuralNet):
         network = self.module_.eval()
         batches = torch.arange(len(rows)).split(self.batch_size)
         images = (rows.batch(index)[0]["image"] for index in batches)
-        features = torch.cat([network.backbone(image) for image in images])
+        with without_tf32(rows.device):  # as in prediction
+            features = torch.cat([network.backbone(image) for image in images])
         network.standardise.settle(features)
         return features
 
@@ -289,7 +298,7 @@ def predict_latents(networks: Sequence[Network], rows: Rows, batch_size: int) ->
     batches = (
         rows.batch(index)[0] for index in torch.arange(len(rows)).split(batch_size)
     )
-    with repeatable(networks[0]):
+    with without_tf32(rows.device), repeatable(networks[0]):
         return torch.cat(
             [
                 torch.stack([network(**inputs) for network in networks])

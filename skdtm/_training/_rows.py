@@ -29,13 +29,19 @@ class Rows:
     def __len__(self) -> int:
         return len(self.inputs["table"])
 
+    @property
+    def device(self) -> torch.device:
+        """Where the tensors lie."""
+        return self.inputs["table"].device
+
     def take(self, rows: ArrayLike) -> Self:
         """Return the rows at these positions, or under this mask."""
         rows = np.arange(len(self))[np.asarray(rows)]
+        index = torch.from_numpy(rows).to(self.device)
         return replace(
             self,
-            inputs=_select(self.inputs, torch.from_numpy(rows)),
-            targets=_select(self.targets, torch.from_numpy(rows)),
+            inputs=_select(self.inputs, index),
+            targets=_select(self.targets, index),
             scan_rows=self._scan_rows(rows),
         )
 
@@ -52,11 +58,10 @@ class Rows:
 
     def resident(self) -> Self:
         """Copy the scans to the rows' GPU once, if they fill under a quarter of it."""
-        device = self.inputs["table"].device
-        if self.scans is None or device.type != "cuda":
+        if self.scans is None or self.device.type != "cuda":
             return self
         n_bytes = 4 * len(self) * int(np.prod(self.scans.shape[1:]))
-        if n_bytes > torch.cuda.mem_get_info(device)[0] / 4:
+        if n_bytes > torch.cuda.mem_get_info(self.device)[0] / 4:
             return self
         images = [self._images(rows) for rows in torch.arange(len(self)).split(16)]
         inputs = {**self.inputs, "image": torch.cat(images)}
@@ -64,7 +69,7 @@ class Rows:
 
     def batch(self, rows: Tensor) -> tuple[Tensors, Tensors]:
         """Return the inputs and the targets at these positions."""
-        index = rows.to(self.inputs["table"].device, non_blocking=True)
+        index = rows.to(self.device, non_blocking=True)
         inputs = _select(self.inputs, index)
         if self.scans is not None:
             inputs["image"] = self._images(rows)
@@ -76,10 +81,9 @@ class Rows:
     def _images(self, rows: Tensor) -> Tensor:
         assert self.scans is not None
         images = torch.from_numpy(self.scans[self._scan_rows(rows.numpy())])
-        device = self.inputs["table"].device
-        if device.type == "cuda":
+        if self.device.type == "cuda":
             images = images.pin_memory()
-        return images.to(device, non_blocking=True)
+        return images.to(self.device, non_blocking=True)
 
 
 def _select(tensors: Tensors, index: Tensor) -> Tensors:

@@ -19,6 +19,7 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 from tqdm.auto import tqdm
 
+from skdtm._training._device import without_tf32
 from skdtm._validation import HasMethods
 from skdtm._wrappers import unwrap
 from skdtm.exceptions import DataError
@@ -198,8 +199,14 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
             index=X.index if isinstance(X, pd.DataFrame) else view.index,
         )
 
-    @torch.no_grad()
     def _explain(self, view: ModelView) -> Explanation:
+        with torch.no_grad(), without_tf32(view.rows.device):
+            return self._assemble(view, *self._gather(view))
+
+    def _gather(
+        self, view: ModelView
+    ) -> tuple[np.ndarray | None, np.ndarray, list[dict[str, Any]]]:
+        """Return the members' mean and spread of maps and features, and the details."""
         n_rows, names = len(view.index), self._feature_names(view)
         features = np.zeros((2, n_rows, len(names)))
         maps, details = None, []
@@ -220,7 +227,7 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
                     maps = np.zeros((2, n_rows, *result.maps.shape[1:]), np.float32)
                 maps[:, row] = _mean_and_spread(result.maps, view.weights)
             details.append(result.details)
-        return self._assemble(view, maps, features, details)
+        return maps, features, details
 
     def _assemble(
         self,
@@ -271,7 +278,9 @@ def blend(view: ModelView, latents: list[Tensor]) -> Tensor:
 @torch.no_grad()
 def predict(view: ModelView, inputs: Inputs, row: int) -> Tensor:
     """Return the ensemble's output for one patient's inputs, or variants of them."""
-    return output(view, blend(view, [net(**inputs) for net in view.networks]), row)
+    with without_tf32(view.rows.device):
+        latents = [network(**inputs) for network in view.networks]
+    return output(view, blend(view, latents), row)
 
 
 def repeat(inputs: Inputs, n: int) -> dict[str, Tensor]:

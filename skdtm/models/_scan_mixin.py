@@ -1,10 +1,12 @@
 """What estimators that read scans have in common."""
 
+import re
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -13,8 +15,8 @@ import torch
 from torch import nn
 
 from skdtm._training import Recipe, Rows
-from skdtm.exceptions import DataError
-from skdtm.io._scan_cells import is_scan_column
+from skdtm.exceptions import DataError, listing
+from skdtm.io._scan_cells import SCAN_SUFFIXES, is_missing, is_scan_column
 from skdtm.io._scan_loader import AUTO_VOXELS, ScanLoader
 from skdtm.io._scan_source import scan_digest
 from skdtm.models._base import NetworkEstimator
@@ -48,7 +50,7 @@ class ScanMixin(NetworkEstimator):
         self.image_columns_ = self._find_images(frame)
         self.mask_column_ = None
         if isinstance(self.mask, str) and self.image_columns_:
-            self.mask_column_ = find_column(frame, self.mask)
+            self.mask_column_ = self._find_scans(frame, self.mask)
         masks = [] if self.mask_column_ is None else [self.mask_column_]
         # The table goes first, since its faults are found in no time.
         super()._fit_inputs(frame.drop(columns=[*self.image_columns_, *masks]), weight)
@@ -73,16 +75,23 @@ class ScanMixin(NetworkEstimator):
             )
             return list(frame.columns) if scans else []
         names = self.image if isinstance(self.image, list | tuple) else [self.image]
-        if not hasattr(self, "feature_names_in_") and all(
-            isinstance(name, str) for name in names
-        ):
-            # An earlier Pipeline step dropped the names, but scans are recognisable.
-            found = [
-                column for column in frame.columns if is_scan_column(frame[column])
-            ]
-            if len(found) == len(names):
-                return found
-        return [find_column(frame, name) for name in names]
+        return [self._find_scans(frame, name) for name in names]
+
+    def _find_scans(self, frame: pd.DataFrame, name: Any) -> str:
+        """Find a column of scans; where X has no names, by those of its files."""
+        named = hasattr(self, "feature_names_in_")
+        if named or not isinstance(name, str) or name in frame.columns:
+            return find_column(frame, name)
+        scans = [j for j, column in enumerate(frame) if is_scan_column(frame[column])]
+        found = [j for j in scans if _files_are_named(frame.iloc[:, j], name)]
+        if len(found) != 1:
+            raise DataError(
+                f"X has no column names, and its files do not say which column is "
+                f"{name!r} (positions with scans: {listing(scans) or 'none'}). In a "
+                "Pipeline, keep the names with set_output(transform='pandas'), and "
+                f"check that the steps pass {name!r} on. `image` also takes positions."
+            )
+        return frame.columns[found[0]]
 
     def _mask(self, frame: pd.DataFrame) -> Any:
         return self.mask if self.mask_column_ is None else frame[self.mask_column_]
@@ -108,7 +117,12 @@ class ScanMixin(NetworkEstimator):
 
     def _recipe(self, n_rows: int) -> Recipe:
         recipe = super()._recipe(n_rows)
-        if not (self.augment and self.image_columns_):
+        if not self.image_columns_:
+            return recipe
+        # bfloat16 costs accuracy on masks, which any unstandardised channel may hold.
+        masks = not all(scaling.is_intensity for scaling in self.loader_.scalings_)
+        recipe = replace(recipe, float32=masks)
+        if not self.augment:
             return recipe
         given = isinstance(self.augment, Augment)
         augment: Any = self.augment if given else self._default_augment()
@@ -151,9 +165,22 @@ def find_column(frame: pd.DataFrame, name: Any) -> str:
     """Find a column by position, or by name with or without a transformer's prefix."""
     if isinstance(name, Integral) and 0 <= int(name) < frame.shape[1]:
         return frame.columns[int(name)]
-    if name not in frame.columns:
-        prefixed = [column for column in frame.columns if column.endswith(f"__{name}")]
-        if len(prefixed) == 1:
-            return prefixed[0]
+    bare = list(map(str, frame.columns))
+    # A ColumnTransformer prefixes every column. Any other "__" is part of a name.
+    while name not in bare and bare and all("__" in column for column in bare):
+        bare = [column.partition("__")[2] for column in bare]
+    if bare.count(name) == 1:
+        return frame.columns[bare.index(name)]
     require_columns(frame, [name])
     return name
+
+
+def _files_are_named(cells: pd.Series, name: str) -> bool:
+    """Tell whether each file is called `name`, alone or right after a patient's number.
+
+    So flair.nii and sub-01_FLAIR.nii are "flair", but sub-01_mask_flair.nii is not.
+    """
+    suffixes = "|".join(map(re.escape, SCAN_SUFFIXES))
+    pattern = re.compile(rf"(.*\d[-_.])?{re.escape(name)}({suffixes})", re.IGNORECASE)
+    files = (PurePath(str(cell).strip()).name for cell in cells if not is_missing(cell))
+    return all(map(pattern.fullmatch, files))

@@ -1,7 +1,9 @@
 """The default image encoder: plain convolution blocks and a global average."""
 
+import os
+import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import pairwise
 from numbers import Integral
 from typing import Any, cast
@@ -18,6 +20,8 @@ _LAYERS = {
     "3d": (nn.Conv3d, nn.MaxPool3d, nn.AdaptiveAvgPool3d),
 }
 _CHANNELS_LAST = {"2d": torch.channels_last, "3d": torch.channels_last_3d}
+# The limits on oneDNN that leave it no bfloat16 instructions of AVX-512.
+_BELOW_BFLOAT16 = re.compile(r"SSE41|AVX|AVX2.*|AVX512_CORE(_VNNI)?", re.IGNORECASE)
 
 
 class ConvBlock(nn.Module):
@@ -69,6 +73,8 @@ class ConvBackbone(nn.Module):
         The global average.
     out_features : int
         Features per scan.
+    bfloat16 : bool
+        Whether training may use bfloat16. Estimators turn it off for masks.
 
     Examples
     --------
@@ -77,6 +83,8 @@ class ConvBackbone(nn.Module):
     >>> ConvBackbone(1, filters=(8, 16))(torch.zeros(2, 1, 20, 24, 17)).shape
     torch.Size([2, 16])
     """
+
+    bfloat16 = True
 
     def __init__(
         self,
@@ -148,25 +156,37 @@ class ConvBackbone(nn.Module):
         blocks: Any = self.blocks[:n_blocks]
         if self._plain or image.dtype != torch.float32 or not len(image):
             return blocks(image)
-        reduced = self.training and _has_bfloat16(image.device)
+        reduced = self.training and self.bfloat16
         if image.is_cpu:
+            reduced = reduced and _has_bfloat16(image.device)
             dtype = torch.bfloat16 if reduced else torch.float32
             for block in blocks:
                 image = fused_block(image, block.conv.weight, block.conv.bias, dtype)
         elif image.is_cuda:
-            with torch.autocast("cuda", torch.bfloat16, enabled=reduced):
+            with gpu_autocast(image.device, reduced):
                 image = blocks(image.to(memory_format=_CHANNELS_LAST[self.conv]))
         else:
             image = blocks(image)
         return image.float()
 
 
+def gpu_autocast(device: torch.device, wanted: bool) -> AbstractContextManager[Any]:
+    """Compute in bfloat16 if that is wanted, and the device is a GPU that has it."""
+    if device.type != "cuda":
+        return nullcontext()
+    return torch.autocast("cuda", torch.bfloat16, wanted and _has_bfloat16(device))
+
+
 def _has_bfloat16(device: torch.device) -> bool:
-    """Tell whether the device has bfloat16 instructions; emulation is slow."""
+    """Tell whether the device may use bfloat16 instructions; emulation is slow."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and torch.cpu.get_capabilities().get(
-        "avx512_bf16", False
+        with torch.cuda.device(device):  # torch answers for the current card
+            return torch.cuda.is_bf16_supported(including_emulation=False)
+    limit = os.getenv("ONEDNN_MAX_CPU_ISA") or os.getenv("DNNL_MAX_CPU_ISA", "")
+    return (
+        torch.cpu.get_capabilities().get("avx512_bf16", False)
+        and torch.backends.cpu.get_cpu_capability() == "AVX512"  # ATEN_CPU_CAPABILITY
+        and not _BELOW_BFLOAT16.fullmatch(limit)
     )
 
 
