@@ -128,11 +128,11 @@ def localization(
         if the peak lies in the mask (the pointing game), against ``chance``, the
         mask's share of the grid; and the peak's ``distance`` from the mask in
         millimetres. A map with no positive value misses. A patient with no scan,
-        or no mask on the model's grid, has NaN.
+        or no mask within the model's grid, has NaN.
     """
     scores = np.full((len(explanation), 5), np.nan)
     for i in explanation._labelled(masks):
-        values, mask = explanation._locate(i)[0], explanation.on_grid(i, masks) != 0
+        values, mask = explanation._locate(i)[0], explanation._mask(i, masks)
         if not mask.any():
             continue
         distance = np.nan

@@ -21,6 +21,11 @@ if TYPE_CHECKING:
     from skdtm.models import ModelView
 
 _QUADRATURE = {n: np.polynomial.legendre.leggauss(n) for n in (1, 16)}
+_MISS, _ROUNDING = 1e-3, 1e-5  # of the features' changes, and of the features
+
+
+class RulesFail(RuntimeError):
+    """DeepLIFT's rules do not hold for some layer of the backbone."""
 
 
 class DeepLift:
@@ -108,7 +113,21 @@ class _Member(nn.Module):
             (of_voxels,) = torch.autograd.grad(self.features, self.scans, of_features)
             changes = self.inputs["image"] - self.scans
             shares["image"] = (changes * of_voxels).sum(0, keepdim=True).numpy()
+        elif "image" in shares:
+            self._check_backbone(shares["image"].sum(dtype=float))
         return shares
+
+    def _check_backbone(self, total: float) -> None:
+        """Compare the voxels' total with the features'.
+
+        The residual of the whole prediction hides a fault where the scan counts little.
+        """
+        new, old = self.features.detach().double().chunk(2)
+        multipliers = self.multipliers[0].chunk(2)[1]
+        parts = multipliers * (new - old)
+        allowed = _MISS * parts.abs() + _ROUNDING * (multipliers * new).abs()
+        if not abs(parts.sum() - total) <= allowed.sum():
+            raise RulesFail
 
     def forward(self, *values: Tensor) -> Tensor:
         if self.fused and values[0].requires_grad:
@@ -123,10 +142,12 @@ class _Member(nn.Module):
         }
         variants |= zip(self.new, values, strict=True)
         inputs = {name: x.flatten(0, 1) for name, x in variants.items()}
-        if self.fused:
-            latent = self.network.head(inputs.pop("image"), **inputs)
-        else:
-            latent = self.network(**inputs)
+        features = inputs.pop("image", None)
+        if self.network.backbone is not None and not self.fused:
+            features = self.features = self.network.backbone(features)
+            if features.requires_grad:
+                features.register_hook(self.multipliers.append)
+        latent = self.network.head(features, **inputs)
         return latent.unflatten(0, values[0].shape[:2])
 
 

@@ -12,6 +12,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from skdtm.exceptions import DataError, listing
+from skdtm.explain._regions import LabelImage
 from skdtm.io._scan_cells import is_missing
 from skdtm.plot import MapDisplay, MeanMapDisplay
 
@@ -224,7 +225,7 @@ class Explanation:
             self._locate(patient)[0],
             self.anatomy(patient),
             voxel_size=self.voxel_size,
-            outline=None if outline is None else self.on_grid(patient, outline),
+            outline=None if outline is None else self._mask(patient, outline),
         )
         row = self.details.iloc[self._position(patient)]
         title = "{0}: {method}, target {target}, predicted {prediction:.2f}"
@@ -274,6 +275,9 @@ class Explanation:
     ) -> pd.DataFrame:
         """Add up each map within the regions of an atlas or a segmentation.
 
+        A voxel of the map is shared among the regions by how much of it each covers,
+        so a region may be smaller than a voxel.
+
         Parameters
         ----------
         labels : path, image, or a column of them with one per patient
@@ -285,22 +289,27 @@ class Explanation:
         -------
         DataFrame
             Patients by regions, label 0 included, so a row adds up to its map. A
-            region with no voxel on a patient's grid totals 0; a patient without a
+            region that lies outside a patient's grid totals 0; a patient without a
             scan or without labels has NaN.
         """
-        totals = {}
+        totals, regions = {}, None
         for i in self._labelled(labels):
-            regions = self.on_grid(i, labels).ravel()
-            if (regions != np.round(regions)).any():
-                raise DataError(
-                    f"The labels of patient {self.index[i]} are not whole numbers. "
-                    "Give an atlas or a segmentation, not a probability map."
-                )
-            values = pd.Series(self._locate(i)[0].ravel(), dtype=float)
-            totals[i] = values.groupby(regions.astype(int)).sum()
+            values, stack, row = self._locate(i)
+            image = LabelImage(self._own_labels(i, labels), stack, row)
+            regions = image.regions(self.index[i], earlier=regions)
+            totals[i] = pd.Series(regions.shares @ values.ravel(), regions.labels)
         table = pd.DataFrame(totals).sort_index().T.fillna(0.0)
         table = table.reindex(range(len(self))).set_axis(self.index)
         return table.rename(columns=names or {})
+
+    def _mask(self, patient: Hashable, mask: Any) -> np.ndarray:
+        """Mark the voxels at least half as full of a mask as the fullest one.
+
+        Unlike the nearest label, this keeps a lesion that is smaller than a voxel.
+        """
+        _, stack, row = self._locate(patient)
+        covered = LabelImage(self._own_labels(patient, mask), stack, row).covered()
+        return (covered > 0) & (covered >= covered.max() / 2)
 
     def _mean_displays(self, by: Any) -> dict[str, MapDisplay]:
         means, displays = self.mean_maps(by), {}

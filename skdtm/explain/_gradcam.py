@@ -38,7 +38,9 @@ class GradCAM(BaseExplainer):
         A module of the backbone, named as by ``named_modules``: ``"blocks.1"`` is
         the second block of the built-in one. That middle block is its default,
         since its last convolution, ``"blocks.3.conv"``, misses lesions more often.
-        For another backbone, the last layer with 8×8 cells in the axial plane.
+        On a grid with 12 slices or fewer along any axis, the first block is used.
+        For another backbone, the last layer with 8×8 cells, and 4 along the thinnest
+        axis.
     gradients : {"local", "mean"}, default="local"
         ``"local"`` weights each cell by its own gradient, as HiResCAM does.
         ``"mean"`` is Grad-CAM as published, with one weight per channel. Healthy

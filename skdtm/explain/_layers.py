@@ -1,5 +1,6 @@
 """Find a backbone's feature maps, and where their cells lie in the scan."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -16,6 +17,8 @@ from skdtm.nn import ConvBackbone, plain
 _SLIDING = (nn.Conv3d, nn.MaxPool3d, nn.AvgPool3d)
 # On fewer cells a side, most touch the padding and a map shows mainly that.
 _MIN_CELLS = 8
+# With fewer along a thin axis, a cell at one end sees a lesion at the other.
+_MIN_THIN_CELLS = 4
 
 
 @dataclass(frozen=True)
@@ -56,11 +59,12 @@ def find_layer(backbone: nn.Module, image: Tensor, layer: str | None) -> Layer:
             "backbone has none. Use Occlusion or DeepSHAP."
         )
     if layer is None and type(backbone) is ConvBackbone:
-        # Under a global average nothing ties a deep cell to its place: on phantoms
-        # the last block's maps miss the lesion more often than the middle one's.
-        layer = f"blocks.{(len(backbone.blocks) - 1) // 2}"
+        layer = _default_block(backbone, image.shape[2:])
     if layer is None:
-        return max(layers[::-1], key=lambda found: min(*found.shape[:2], _MIN_CELLS))
+        wanted = np.full(3, _MIN_CELLS)
+        wanted[np.argsort(image.shape[2:], stable=True)[0]] = _MIN_THIN_CELLS
+        wanted = np.minimum(wanted, np.max([found.shape for found in layers], axis=0))
+        return max(layers[::-1], key=lambda found: min(1, *found.shape / wanted))
     # Estimators append these to a backbone that ends in feature maps.
     added = [nn.AdaptiveAvgPool3d, nn.Flatten]
     wrapped = [type(child) for child in backbone.children()][1:] == added
@@ -71,6 +75,19 @@ def find_layer(backbone: nn.Module, image: Tensor, layer: str | None) -> Layer:
         f"The backbone has no layer {layer!r} that gives feature maps. From the last, "
         f"there are: {listing((found.name for found in layers[::-1]), 20)}."
     )
+
+
+def _default_block(backbone: ConvBackbone, grid: tuple[int, ...]) -> str:
+    """Name the middle block, or an earlier one if the grid is too thin for it."""
+    # Under a global average nothing ties a deep cell to its place: on phantoms
+    # the last block's maps miss the lesion more often than the middle one's.
+    block = (len(backbone.blocks) - 1) // 2
+    pooled = grid[:2] if backbone.conv == "2d" else grid
+    thinnest = min((side for side in pooled if side > 1), default=1)
+    while block and math.ceil(thinnest / 2 ** (block + 1)) < _MIN_THIN_CELLS:
+        block -= 1
+    # Even the first block's first cell sees three slices.
+    return f"blocks.{block}" if thinnest > 3 else "blocks.0.conv"
 
 
 def _block_layers(backbone: ConvBackbone, grid: np.ndarray) -> list[Layer]:

@@ -106,16 +106,14 @@ class Occlusion(BaseExplainer):
         windows = _Windows(view.scans.shape[2:], self.window, self.stride)
         local = averages_blocks(view.networks[0].backbone)
         make_hider: Any = _LocalHider if local else _Hider
-        # A small window moves the features by less than float32 resolves.
-        heads = [deepcopy(net).double() if local else net for net in view.networks]
+        # A small window moves the latent by less than float32 resolves.
+        heads = [deepcopy(network).double() for network in view.networks]
         for row in range(len(view.index)):
             rest = view.batch([row])
             image = rest.pop("image")
-            if local:
-                rest = {
-                    k: v.double() if v.is_floating_point() else v
-                    for k, v in rest.items()
-                }
+            rest = {
+                k: v.double() if v.is_floating_point() else v for k, v in rest.items()
+            }
             # A window that holds nothing but the fill changes nothing.
             active = np.flatnonzero(windows.sum((image[0] != self.fill).any(0)))
             drops, latents = np.zeros((len(heads), len(windows.corners))), []
@@ -190,11 +188,11 @@ class _Hider:
             windows,
             fill,
         )
-        self.clean = backbone(image)
+        self.clean = backbone(image).double()
 
     def features(self, corners: np.ndarray) -> Tensor:
         batches = _split(corners, scans_per_batch(self.image))
-        return torch.cat([self._batch(batch) for batch in batches])
+        return torch.cat([self._batch(batch) for batch in batches]).double()
 
     def _batch(self, corners: np.ndarray) -> Tensor:
         masks = self.windows.masks(corners, self.windows.grid).to(self.image.device)

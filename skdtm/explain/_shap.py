@@ -145,7 +145,8 @@ def _by_rules(view: ModelView, references: References) -> Iterator[Result | None
                 totals = _add(totals, shares)
                 outputs.append(own[:, 1:] if outputs else own)
         except RuntimeError:
-            # shap's hooks fail on a module that is used twice, or not on a batch.
+            # The backbone has a layer without rules, or shap's hooks fail on a module
+            # that is used twice, or not on a batch.
             yield from [None] * (len(everyone) - rows[0])
             return
         for i, own in enumerate(np.hstack(outputs)):

@@ -17,14 +17,60 @@ def close_figures():
 
 
 @pytest.fixture(scope="session")
-def stroke():
-    """A briefly trained model of a cohort with odd, unequal sides."""
+def plant():
+    """Make a fitted model's scan term follow the amount of bright lesion.
+
+    The first feature counts what is brighter than healthy tissue in the first
+    channel. The other weights are random and have a slight effect. So what a test
+    expects of the maps rests on no training run.
+    """
+
+    @torch.no_grad()
+    def overwrite(model, X, masks, effect):
+        view, generator = model.view(X), torch.Generator().manual_seed(0)
+        scans = view.batch(np.arange(len(X)))["image"]
+        voxels = scans[:, 0].numpy()
+        threshold = (np.median(voxels[masks]) + np.quantile(voxels[~masks], 0.99)) / 2
+        for network in view.networks:
+            head = network.dense if hasattr(network, "dense") else network.image_head
+            convolutions = [block.conv for block in network.backbone.blocks]
+            *hidden, last = (layer for layer in head if hasattr(layer, "weight"))
+            for layer in (*convolutions, *hidden, last):
+                torch.nn.init.kaiming_normal_(layer.weight, generator=generator)
+                layer.bias.zero_()
+
+            # In two dimensions the slices are channels, and each needs a filter.
+            n = scans.shape[-1] if network.backbone.conv == "2d" else 1
+            for depth, conv in enumerate(convolutions):
+                conv.weight[: 1 if depth else n] = 0
+                centres = conv.weight.flatten(2)[..., conv.weight[0, 0].numel() // 2]
+                if depth:
+                    centres[0, : n if depth == 1 else 1] = 1
+                else:
+                    centres[:n, :n], conv.bias[:n] = torch.eye(n), -float(threshold)
+            network.standardise.settle(network.backbone(scans))
+
+            for layer in hidden:
+                layer.weight[0] = torch.eye(layer.in_features)[0]
+            hidden[0].bias[0] = 3  # keeps the standardised feature clear of the ReLU
+            last.weight *= 0.02 * abs(effect)
+            last.weight[:, 0] = 0
+            last.weight[0, 0], last.bias[0] = effect, -3 * effect
+        return model
+
+    return overwrite
+
+
+@pytest.fixture(scope="session")
+def stroke(plant):
+    """A model that fears large lesions, of a cohort with odd, unequal sides."""
     cohort = make_stroke_cohort(60, shape=(13, 15, 9), lesion_effect=3, random_state=0)
     X, y = cohort.frame[["dwi", "age", "sex", "nihss"]], cohort.frame["poor_outcome"]
     model = DTMClassifier(
-        "dwi", backbone=(8, 8), max_epochs=8, cross_fit=0, verbose=0, random_state=0
+        "dwi", backbone=(8, 8), max_epochs=1, cross_fit=0, verbose=0, random_state=0
     )
-    return Bunch(X=X, y=y, model=model.fit(X, y), **cohort)
+    plant(model.fit(X, y), X, cohort.truth.masks, effect=1)
+    return Bunch(X=X, y=y, model=model, **cohort)
 
 
 @pytest.fixture(scope="session")

@@ -26,13 +26,13 @@ def result(stroke):
 
 
 @pytest.fixture(scope="module")
-def on_disk(stroke, tmp_path_factory):
+def on_disk(stroke, plant, tmp_path_factory):
     folder = tmp_path_factory.mktemp("cohort")
     frame = make_stroke_cohort(
         60, shape=(13, 15, 9), folder=folder, lesion_effect=3, random_state=0
     ).frame
-    model = clone(stroke.model).set_params(max_epochs=30, patience=None)
-    return model.fit(frame[["dwi"]], frame["poor_outcome"]), frame
+    model = clone(stroke.model).fit(frame[["dwi"]], frame["poor_outcome"])
+    return plant(model, frame[["dwi"]], stroke.truth.masks, effect=0.3), frame
 
 
 @pytest.mark.parametrize("codes", ["RAS", "LPS", "PIL"])
@@ -93,8 +93,11 @@ def test_an_atlas_is_placed_by_its_affine(on_disk):
         np.ones((2, 2, 2), np.int16) * np.int16([7, 3])[:, None, None], affine
     )
     totals = result.region_totals(atlas)
-    np.testing.assert_allclose(totals[3], result.maps[:, :6].sum(axis=(1, 2, 3)), 1e-4)
-    np.testing.assert_allclose(totals[7], result.maps[:, 6:].sum(axis=(1, 2, 3)), 1e-4)
+    # The middle plane is centred on x = 0, so the border cuts a sliver off it.
+    left = np.r_[[1] * 6, 0.5 - 5 / result.voxel_size[0], [0] * 6]
+    planes = result.maps.sum(axis=(2, 3))
+    np.testing.assert_allclose(totals[3], planes @ left, 1e-4)
+    np.testing.assert_allclose(totals[7], planes @ (1 - left), 1e-4)
 
 
 def test_a_probability_map_is_no_atlas(result):

@@ -17,18 +17,18 @@ def cohort():
 @pytest.fixture(
     scope="module", params=[{"n_members": 2}, {"conv": "2d"}, {"loss": "mse"}], ids=str
 )
-def fitted(request, cohort):
-    X = cohort.frame[["t1ce", "flair", "age"]]
+def fitted(request, cohort, plant):
+    """A model in which a larger tumour shortens life."""
+    X = cohort.frame[["flair", "t1ce", "age"]]
     model = SurvivalCNNRegressor(
-        ["t1ce", "flair"],
+        ["flair", "t1ce"],
         backbone=(8, 8),
-        max_epochs=12,
-        learning_rate=5e-3,
+        max_epochs=1,
         cross_fit=0,
         random_state=0,
         **request.param,
     )
-    return model.fit(X, cohort.target), X
+    return plant(model.fit(X, cohort.target), X, cohort.truth.masks, effect=-0.5), X
 
 
 def test_shap_shares_out_the_predicted_days(fitted, cohort):
