@@ -2,8 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses=2
+TESTS ?= tests
 
-.PHONY: demo test lint docs bench accuracy
+.PHONY: demo test test-avx2 lint docs bench accuracy
 
 # torch goes first, so that no other package chooses its version.
 $(READY): pyproject.toml
@@ -16,7 +17,11 @@ demo: $(READY)
 	$(BIN)/skdtm demo --out out/demo
 
 test: $(READY)
-	$(PYTEST) --dist=loadfile --ignore=tests/manual
+	$(PYTEST) --dist=loadfile --ignore=tests/manual $(TESTS)
+
+# The same on the instructions that all x86 processors of today have, so without bfloat16.
+test-avx2: $(READY)
+	ATEN_CPU_CAPABILITY=avx2 ONEDNN_MAX_CPU_ISA=AVX2 MKL_ENABLE_INSTRUCTIONS=AVX2 $(MAKE) test
 
 lint: $(READY)
 	$(BIN)/ruff check .
