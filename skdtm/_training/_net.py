@@ -137,7 +137,7 @@ class TrainingNet(NeuralNet):
         )
         for module in network.modules():
             if isinstance(module, ConvBackbone):
-                module.bfloat16 = module.bfloat16 and not recipe.float32
+                module.allow_bfloat16 &= not recipe.float32
         precision = without_tf32(device) if recipe.float32 else nullcontext()
         with seeded(seed, device), precision, repeatable(network), torch.enable_grad():
             net._generator = torch.Generator().manual_seed(seed + 1)

@@ -283,6 +283,14 @@ def predict(view: ModelView, inputs: Inputs, row: int) -> Tensor:
     return output(view, blend(view, latents), row)
 
 
+def in_double(inputs: Inputs) -> dict[str, Tensor]:
+    """Widen the inputs of a head, whose change may be less than float32 resolves."""
+    return {
+        name: x.double() if x.is_floating_point() and name != "image" else x
+        for name, x in inputs.items()
+    }
+
+
 def repeat(inputs: Inputs, n: int) -> dict[str, Tensor]:
     """Repeat one patient's inputs `n` times, without copying."""
     return {name: value.expand(n, *value.shape[1:]) for name, value in inputs.items()}

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from skdtm.explain._base import Inputs, Shares, blend
+from skdtm.explain._base import Inputs, Shares, blend, in_double
 from skdtm.explain._local import averages_blocks
 from skdtm.nn import ConvBackbone, Network, plain
 from skdtm.nn._rescale import rescaled_features
@@ -48,6 +48,7 @@ class DeepLift:
         Returns shares of shape (patients, members, ...), and for each patient their
         own output followed by each reference's.
         """
+        inputs, references = in_double(inputs), in_double(references)
         # The fused blocks share out the cores, and torch's idle threads slow them.
         with one_thread() if self.members[0].fused else nullcontext():
             latents = [member.prepare(inputs, references) for member in self.members]
@@ -67,7 +68,10 @@ class _Member(nn.Module):
 
     def __init__(self, network: Network) -> None:
         super().__init__()
-        self.network = deepcopy(network)  # shap leaves its activations on the modules
+        # shap leaves its activations on the modules.
+        self.network = deepcopy(network).double()
+        if self.network.backbone is not None:
+            self.network.backbone.float()
         self.fused = averages_blocks(network.backbone) and all(
             weight.is_cpu for weight in network.parameters()
         )
@@ -147,6 +151,7 @@ class _Member(nn.Module):
             features = self.features = self.network.backbone(features)
             if features.requires_grad:
                 features.register_hook(self.multipliers.append)
+        features = None if features is None else features.double()
         latent = self.network.head(features, **inputs)
         return latent.unflatten(0, values[0].shape[:2])
 

@@ -18,6 +18,7 @@ from skdtm.explain._base import (
     Attribution,
     BaseExplainer,
     blend,
+    in_double,
     output,
     repeat,
     scans_per_batch,
@@ -109,11 +110,8 @@ class Occlusion(BaseExplainer):
         # A small window moves the latent by less than float32 resolves.
         heads = [deepcopy(network).double() for network in view.networks]
         for row in range(len(view.index)):
-            rest = view.batch([row])
+            rest = in_double(view.batch([row]))
             image = rest.pop("image")
-            rest = {
-                k: v.double() if v.is_floating_point() else v for k, v in rest.items()
-            }
             # A window that holds nothing but the fill changes nothing.
             active = np.flatnonzero(windows.sum((image[0] != self.fill).any(0)))
             drops, latents = np.zeros((len(heads), len(windows.corners))), []

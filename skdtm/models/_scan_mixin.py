@@ -18,7 +18,6 @@ from skdtm._training import Recipe, Rows
 from skdtm.exceptions import DataError, listing
 from skdtm.io._scan_cells import SCAN_SUFFIXES, is_missing, is_scan_column
 from skdtm.io._scan_loader import AUTO_VOXELS, ScanLoader
-from skdtm.io._scan_source import scan_digest
 from skdtm.models._base import NetworkEstimator
 from skdtm.nn import Augment, ConvBackbone
 from skdtm.preprocessing._checks import require_columns
@@ -106,11 +105,6 @@ class ScanMixin(NetworkEstimator):
             allow_missing=self._allow_missing_scans,
         )
         return replace(rows, scans=scans)
-
-    def _identities(self, frame: pd.DataFrame) -> list[Any]:
-        # By content: copies of a file are one patient, and empty masks are not.
-        keys = [list(map(scan_digest, frame[name])) for name in self.image_columns_]
-        return super()._identities(frame) + keys
 
     def _default_augment(self) -> Augment:
         return Augment()

@@ -73,7 +73,7 @@ class ConvBackbone(nn.Module):
         The global average.
     out_features : int
         Features per scan.
-    bfloat16 : bool
+    allow_bfloat16 : bool
         Whether training may use bfloat16. Estimators turn it off for masks.
 
     Examples
@@ -84,7 +84,7 @@ class ConvBackbone(nn.Module):
     torch.Size([2, 16])
     """
 
-    bfloat16 = True
+    allow_bfloat16 = True
 
     def __init__(
         self,
@@ -156,7 +156,7 @@ class ConvBackbone(nn.Module):
         blocks: Any = self.blocks[:n_blocks]
         if self._plain or image.dtype != torch.float32 or not len(image):
             return blocks(image)
-        reduced = self.training and self.bfloat16
+        reduced = self.training and self.allow_bfloat16
         if image.is_cpu:
             reduced = reduced and _has_bfloat16(image.device)
             dtype = torch.bfloat16 if reduced else torch.float32

@@ -6,7 +6,6 @@ Nothing inside a kernel or a backward pass is seen, so this is no proof that a r
 card works.
 """
 
-from collections import Counter
 from contextlib import ExitStack, contextmanager
 from copy import deepcopy
 from unittest.mock import patch
@@ -54,9 +53,9 @@ class PretendGPU(TorchFunctionMode):
     ----------
     used : set of int
         The cards that have computed anything.
-    precisions : Counter
-        How many convolutions and matrix products on a card would have run in
-        "bfloat16", "tf32", "float32" and "float64".
+    precisions, with_gradients : set of str
+        In which of "bfloat16", "tf32", "float32" and "float64" the convolutions and
+        matrix products on a card would have run: all, and those that keep a graph.
     """
 
     def __init__(self, n_cards=1, with_bfloat16=(0,), free_bytes=2**33):
@@ -64,7 +63,7 @@ class PretendGPU(TorchFunctionMode):
         self.n_cards, self.with_bfloat16 = n_cards, with_bfloat16
         self.free_bytes = free_bytes
         self.current, self.autocasting = 0, False
-        self.used, self.precisions = set(), Counter()
+        self.used, self.precisions, self.with_gradients = set(), set(), set()
 
     @contextmanager
     def plugged_in(self):
@@ -201,8 +200,11 @@ class PretendGPU(TorchFunctionMode):
             backends = torch.backends
             setting = backends.cuda.matmul if name in PRODUCTS else backends.cudnn.conv
             precision = str(tensors_in(args)[0].dtype).removeprefix("torch.")
-            rounds = precision == "float32" and setting.fp32_precision == "tf32"
-            self.precisions["tf32" if rounds else precision] += 1
+            if precision == "float32" and setting.fp32_precision == "tf32":
+                precision = "tf32"
+            self.precisions.add(precision)
+            if torch.is_grad_enabled():
+                self.with_gradients.add(precision)
         return args
 
 

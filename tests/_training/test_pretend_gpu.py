@@ -59,7 +59,10 @@ def make(case, **changes):
 @cache
 def _trained(case):
     model, X, y = make(case)
-    with PretendGPU().plugged_in() as gpu:
+    with (
+        PretendGPU().plugged_in() as gpu,
+        precision(torch.backends.cuda.matmul, "none"),
+    ):
         model.fit(X, y)
         return deepcopy(model), X, y, gpu
 
@@ -116,7 +119,7 @@ def test_a_card_trains_and_then_predicts_what_the_cpu_does(case, fast_products):
             assert len(model.predict_uncertainty(X[:5], n_passes=3).risk) == 5
             assert len(model.causal_graph())
     assert gpu.used == {0}
-    assert set(gpu.precisions) <= {"float32", "float64"}
+    assert gpu.precisions <= {"float32", "float64"}
 
 
 @pytest.mark.parametrize("case", ESTIMATORS + MASKS)
@@ -134,7 +137,7 @@ def test_a_model_is_saved_from_a_card_and_tuned_on_one(case, tmp_path):
 
 @pytest.mark.parametrize("case", MASKS)
 def test_masks_train_in_full_float32(case):
-    assert set(trained(case)[-1].precisions) - {"float64"} == {"float32"}
+    assert trained(case)[-1].with_gradients - {"float64"} == {"float32"}
 
 
 @pytest.mark.parametrize("case", ["dtm", "fusion"])
@@ -231,7 +234,7 @@ def test_a_card_explains_as_the_cpu_does(name, case, fast_products):
     assert np.abs(found - expected).max() <= 0.01 * np.abs(expected).max() + 1e-9
     assert expected.any()
     assert gpu.used == {0}
-    assert set(gpu.precisions) <= {"float32", "float64"}
+    assert gpu.precisions <= {"float32", "float64"}
 
 
 @pytest.mark.parametrize("check", [explain.faithfulness, explain.randomization_check])
@@ -241,7 +244,7 @@ def test_maps_are_checked_on_a_card(check, fast_products):
     expected = check(explainer, X[:1])
     with PretendGPU().plugged_in() as gpu:
         pd.testing.assert_frame_equal(check(explainer, X[:1]), expected, atol=0.01)
-    assert set(gpu.precisions) <= {"float32", "float64"}
+    assert gpu.precisions <= {"float32", "float64"}
 
 
 @pytest.mark.parametrize("cases", [("dtm", "causal", "fusion"), ("survival",)])
