@@ -1,15 +1,15 @@
 """Count the false and the missed links that values alone give between rows.
 
-Real cohorts are read from the folder SKDTM_DATA, and left out without it.
+Real cohorts are read from the folder SKDTM_DATA.
 """
 
-import os
 import timeit
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from _cohorts import ADMISSION, DEFICITS
+from _harness import shared_data
 from imblearn.over_sampling import RandomOverSampler
 from sklearn.decomposition import PCA
 from sklearn.preprocessing import PolynomialFeatures, SplineTransformer, scale
@@ -17,7 +17,6 @@ from sklearn.preprocessing import PolynomialFeatures, SplineTransformer, scale
 from skdtm.preprocessing._patients import find_patients
 
 SIZES, N_SEEDS = (30, 100, 300, 1000, 3000), 20
-IST = "RDELAY RCONSC SEX AGE RSLEEP RATRIAL RCT RVISINF RHEP24 RASP3 RSBP STYPE".split()
 
 
 def clinical(random, n):
@@ -89,7 +88,9 @@ def oversampled(random, n, width, decimals=10):
     table = random.normal(size=(n, width)).round(decimals)
     sampler = RandomOverSampler(random_state=random.integers(2**31))
     table = np.hstack([table, clinical(random, n)])
-    return sampler.fit_resample(table, np.arange(n) % 6 == 0)[0], sampler.sample_indices_
+    return sampler.fit_resample(table, np.arange(n) % 6 == 0)[
+        0
+    ], sampler.sample_indices_
 
 
 def visits(random, n, width, share_unmeasured=0):
@@ -129,7 +130,9 @@ def simulate():
         cells = []
         for n in SIZES:
             tables = (make(np.random.default_rng([n, s]), n) for s in range(N_SEEDS))
-            counts = np.array([count(*t) if name in REPEATED else count(t) for t in tables])
+            counts = np.array(
+                [count(*t) if name in REPEATED else count(t) for t in tables]
+            )
             wrong, found, repeats = counts.sum(axis=0)
             share = f"{found / repeats:.1%} " if repeats else ""
             cells.append(f"{share}{np.count_nonzero(counts[:, 0])}/{wrong}")
@@ -137,15 +140,18 @@ def simulate():
     print("Repeats found; tables with a false link / rows falsely linked.\n")
 
 
-def real(folder):
-    tcga = pd.read_csv(folder / "tcga_glioma/tcga_gbmlgg_all_clean.csv.zip")
+def real():
+    tcga = pd.read_csv(shared_data("tcga_glioma/tcga_gbmlgg_all_clean.csv.zip"))
     rna, case = tcga.filter(like="_rnaseq").copy(), tcga["case_id"]
     slide = tcga.groupby("case_id").cumcount()
-    ist = pd.read_csv(folder / "ist/IST.csv", encoding="latin1", low_memory=False)
-    ist = pd.get_dummies(ist[IST + [f"RDEF{i}" for i in range(1, 9)]], dtype=float)
-    soop = pd.read_csv(folder / "soop/participants.tsv", sep="\t")
-    soop = soop[["age", "bmi", "nihss"]].replace("89+", 89).astype(float).assign(
-        male=1.0 * (soop["sex"] == "M")
+    ist = pd.read_csv(shared_data("ist/IST.csv"), encoding="latin1", low_memory=False)
+    ist = pd.get_dummies(ist[[*ADMISSION, *DEFICITS, "STYPE"]], dtype=float)
+    soop = pd.read_csv(shared_data("soop/participants.tsv"), sep="\t")
+    soop = (
+        soop[["age", "bmi", "nihss"]]
+        .replace("89+", 89)
+        .astype(float)
+        .assign(male=1.0 * (soop["sex"] == "M"))
     )
     cases = {
         "TCGA, all genes": (rna, case),
@@ -175,6 +181,5 @@ def speed():
 
 if __name__ == "__main__":
     simulate()
-    if folder := os.environ.get("SKDTM_DATA"):
-        real(Path(folder))
     speed()
+    real()

@@ -13,9 +13,9 @@ from skdtm._workflows._models import ModelChoice
 from skdtm._workflows._train import count_rows, select
 from skdtm.exceptions import DataError, listing
 from skdtm.io import ScanLoader
-from skdtm.io._scan_source import Source, scan_digest
+from skdtm.io._scan_source import Source
 from skdtm.preprocessing._encoder import TableEncoder
-from skdtm.study._cohort import Cohort
+from skdtm.study._cohort import Cohort, link_patients
 from skdtm.study._describe import readable, telltale_columns
 from skdtm.study._outcomes import Classes
 from skdtm.study._target import read_outcome
@@ -27,11 +27,9 @@ def run_check(files: Files, roles: Roles, choice: ModelChoice) -> Iterator[str]:
     models = choice.build(data)
     cohort, status = select(data, models)
     yield count_rows(status)
-    if data.group:
-        yield f"They belong to {cohort.X[data.group].nunique()} patients."
 
     check = _Check(data, cohort, list(models.values()))
-    for section in (check.outcome, check.features, check.scans):
+    for section in (check.outcome, check.features, check.scans, check.patients):
         with check.noting():
             yield from section()
     for title, items in [("Look into", check.doubts), ("Fix", check.faults)]:
@@ -59,6 +57,36 @@ class _Check:
             yield
         except DataError as error:
             self.faults.append(str(error).replace("\n", "\n  "))
+
+    def patients(self) -> Iterator[str]:
+        data, who = self.data, self.cohort.who
+        others = filter(None, [data.mask, data.group])
+        linked = link_patients(self.cohort, data.images, others)
+        if linked.groups is not None:
+            # A group may be a hospital, unless it is the ID itself.
+            by_id = not data.group or data.group == self.cohort.X.index.name
+            n_units, units = linked.groups.max() + 1, "patients" if by_id else "groups"
+            yield f"\nThe rows belong to {n_units} {units}."
+        owners = who["group" if data.group else "id"].astype(str)
+        copies = {
+            kind: [
+                " and ".join(ids)
+                for ids in owners.groupby(key).unique()
+                if len(ids) > 1
+            ]
+            for kind, key in linked.links.items()
+            if kind in ("scan", "values")
+        }
+        if copies.get("scan"):
+            self.faults.append(
+                f"Identical scans belong to {listing(copies['scan'])}. Remove the "
+                "copies, or mark them as one patient with --group."
+            )
+        if copies.get("values"):
+            self.doubts.append(
+                "Identical values, too detailed for chance, belong to "
+                f"{listing(copies['values'])}. Such rows count as one patient."
+            )
 
     def outcome(self) -> Iterator[str]:
         everyone = np.ones(len(self.table), bool)
@@ -120,20 +148,6 @@ class _Check:
             kinds = Counter(source.content.values for source in sources)
             yield f"  {name}  {_counted(kinds.most_common())}"
             yield f"  {'':{len(name)}}  {_counted(grids.most_common(), 3)}"
-            self._find_copies(name, paths)
-
-    def _find_copies(self, name: str, paths: pd.Series) -> None:
-        group = self.data.group
-        patients = self.cohort.X[group or name].loc[self.cohort.X[name].notna()]
-        owners = pd.Series(patients.to_numpy() if group else paths.index)
-        sharing = owners.groupby(paths.map(scan_digest).to_numpy()).unique()
-        copies = [" and ".join(ids) for ids in sharing if len(ids) > 1]
-        # One file for everybody, beside their own scans, is a template.
-        if copies and not (len(sharing) == 1 and len(self.data.images) > 1):
-            self.faults.append(
-                f"Identical {name!r} scans belong to {listing(copies)}. Remove the "
-                "copies, or mark them as one patient with --group."
-            )
 
 
 def _counted(counts: Iterable[tuple[Any, Any]], limit: int = 10) -> str:

@@ -7,16 +7,24 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, get_tags
+from sklearn.utils.metadata_routing import (
+    UNUSED,
+    MetadataRouter,
+    MethodMapping,
+    process_routing,
+)
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from skdtm._validation import HasMethods, Interval, StrOptions
 from skdtm._wrappers import unwrap
 from skdtm.active._query import ALPHA, mixed_uncertainty_sampling, random_sampling
-from skdtm.active._update import last_step, update
+from skdtm.active._update import addressed, in_order, last_step, update
+from skdtm.preprocessing._checks import declared_order
 
 
 class ActiveLearningClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
@@ -76,6 +84,9 @@ class ActiveLearningClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
         "random_state": ["random_state"],
     }
 
+    # Under metadata routing, it is the estimator that asks for weights.
+    __metadata_request__fit = {"sample_weight": UNUSED}
+
     def __init__(
         self,
         estimator: Any,
@@ -111,7 +122,8 @@ class ActiveLearningClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
         sample_weight : array-like of shape (n_rows,), optional
             How many times each row counts.
         **params : dict
-            Passed to the estimator, such as ``groups``.
+            Passed to the estimator or its last step, such as ``groups``. Under
+            metadata routing, passed to whatever requests them.
 
         Returns
         -------
@@ -126,13 +138,14 @@ class ActiveLearningClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
             ]
             model.set_params(**dict.fromkeys(seeds, self.random_state))
         if sample_weight is not None:
-            step = f"{model.steps[-1][0]}__" if isinstance(model, Pipeline) else ""
-            params[f"{step}sample_weight"] = np.asarray(sample_weight)
+            params["sample_weight"] = np.asarray(sample_weight)
+        if get_config()["enable_metadata_routing"]:
+            params = process_routing(self, "fit", **params).estimator.fit
         if isinstance(model, Pipeline):
             name, last = model.steps[-1]
             cycle = clone(self).set_params(estimator=last)
             model.steps[-1] = name, cycle
-            model.fit(X, y, **params)
+            model.fit(X, y, **addressed(model, params))
             model.steps[-1] = name, cycle.estimator_
             self.n_appended_: np.ndarray = cycle.n_appended_
         else:
@@ -189,6 +202,18 @@ class ActiveLearningClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
         model, X = unwrap(self._fitted(), X)
         return model.view(X, target)
 
+    def get_metadata_routing(self) -> MetadataRouter:
+        """Say that `fit` hands metadata, such as ``groups``, on to the estimator.
+
+        Returns
+        -------
+        MetadataRouter
+            The routes, for scikit-learn's metadata routing.
+        """
+        mapping = MethodMapping().add(caller="fit", callee="fit")
+        router = MetadataRouter(owner=self).add_self_request(self)
+        return router.add(estimator=self.estimator, method_mapping=mapping)
+
     @property
     def classes_(self) -> np.ndarray:
         """The labels."""
@@ -223,7 +248,7 @@ class ActiveLearningClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
                 chosen = mixed_uncertainty_sampling(model, X, n_rows, self.alpha)
             repeats[chosen] += 1
             appended[cycle] = (labels[chosen, None] == model.classes_).sum(axis=0)
-            update(model, X, labels, repeats, **params)
+            update(model, X, in_order(labels, declared_order(y)), repeats, **params)
         return appended
 
     def __sklearn_tags__(self) -> Tags:

@@ -8,17 +8,27 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.base import clone
+from scipy.sparse import issparse
+from sklearn.base import clone, is_classifier
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold, check_cv
 from sklearn.utils import _safe_indexing
 from sklearn.utils.parallel import Parallel, delayed
 
 from skdtm._validation import validate_params
+from skdtm._wrappers import layers
 from skdtm.active._learner import ActiveLearner, labelled_rows
-from skdtm.active._query import COUNT, mixed_uncertainty_sampling, random_sampling
-from skdtm.active._update import last_step
+from skdtm.active._query import (
+    COUNT,
+    count_rows,
+    mixed_uncertainty_sampling,
+    random_sampling,
+)
+from skdtm.active._update import in_order
 from skdtm.exceptions import DataError
+from skdtm.io._scan_cells import is_scan_column
+from skdtm.preprocessing._checks import check_groups, declared_order
+from skdtm.preprocessing._patients import find_patients
 
 Strategies = Mapping[str, Callable[..., np.ndarray]]
 
@@ -76,7 +86,8 @@ def active_learning_curve(
     cv : int or splitter, default=5
         A number gives shuffled, stratified folds that keep groups together.
     groups : array-like of shape (n_rows,), optional
-        Patient IDs; by default the estimator's ``group`` column, if it has one.
+        Patients or hospitals; by default the estimator's ``group`` column. Rows that
+        share an ID, a scan or values too detailed for chance are grouped as well.
     scoring : str or callable, default="roc_auc_ovr"
         A scikit-learn scorer.
     n_jobs : int, optional
@@ -90,15 +101,18 @@ def active_learning_curve(
         A row per ``split``, ``strategy`` and ``n_labels``, with its ``score``.
         `skdtm.plot.ActiveLearningDisplay` draws it.
     """
-    if groups is None:
-        model = last_step(estimator)
-        column = getattr(getattr(model, "estimator", model), "group", None)
-        groups = None if column is None else X[column]
+    if not is_classifier(estimator):
+        raise DataError(
+            "active_learning_curve needs a classifier, but got a "
+            f"{type(estimator).__name__}."
+        )
+    order = declared_order(y)
+    X, y = labelled_rows(estimator, X, y)
+    groups = _units(layers(estimator)[-1], X, groups)
     random = np.random.default_rng(random_state)
     if isinstance(cv, int):
         folds = StratifiedKFold if groups is None else StratifiedGroupKFold
         cv = folds(cv, shuffle=True, random_state=random.integers(2**31))
-    X, y = labelled_rows(estimator, X, y)
     splits = list(check_cv(cv, y, classifier=True).split(X, y, groups))
     budget, smallest = (
         n_initial + n_rounds * n_instances,
@@ -112,7 +126,7 @@ def active_learning_curve(
     simulate = partial(
         _simulate,
         X=X,
-        y=y,
+        y=in_order(y, order),
         strategies=strategies or {"mixed": mixed_uncertainty_sampling},
         sizes=range(n_initial, budget + 1, n_instances),
         refit=refit,
@@ -126,6 +140,20 @@ def active_learning_curve(
     return curve.reset_index("split").reset_index(drop=True)
 
 
+def _units(model: Any, X: Any, groups: Any) -> np.ndarray | None:
+    """Label the rows that belong together; None if none do."""
+    frame = pd.DataFrame(
+        X if np.ndim(X) == 2 and not issparse(X) else range(count_rows(X))
+    )
+    if groups is None and (column := getattr(model, "group", None)) is not None:
+        groups = frame[column]
+    given = [] if groups is None else [check_groups(frame, groups)]
+    mask = getattr(model, "mask", None)
+    scans = [name for name in frame if name != mask and is_scan_column(frame[name])]
+    patients = find_patients(frame, given, scans)
+    return patients.units if patients.links or given else None
+
+
 def _simulate(
     model: Any,
     train: np.ndarray,
@@ -133,14 +161,14 @@ def _simulate(
     random: np.random.Generator,
     *,
     X: Any,
-    y: np.ndarray,
+    y: Any,
     strategies: Strategies,
     sizes: range,
     refit: bool,
     scorer: Callable[..., float],
 ) -> pd.DataFrame:
-    def rows(positions: np.ndarray) -> tuple[Any, np.ndarray]:
-        return _safe_indexing(X, positions), y[positions]
+    def rows(positions: np.ndarray) -> tuple[Any, Any]:
+        return _safe_indexing(X, positions), _safe_indexing(y, positions)
 
     train = random.permutation(train)
     one_of_each_first = pd.Series(y[train]).duplicated().to_numpy().argsort(stable=True)

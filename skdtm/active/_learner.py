@@ -14,11 +14,20 @@ from sklearn.utils.validation import check_is_fitted
 
 from skdtm._wrappers import unwrap
 from skdtm.active._adapt import adapt
-from skdtm.active._query import count_rows, mixed_uncertainty_sampling
-from skdtm.active._update import last_step, repeat_rows, update
-from skdtm.exceptions import DataError
+from skdtm.active._query import (
+    count_rows,
+    mixed_uncertainty_sampling,
+    require_probabilities,
+)
+from skdtm.active._update import addressed, in_order, last_step, repeat_rows, update
+from skdtm.exceptions import DataError, listing
 from skdtm.io._scan_cells import is_scan_column
-from skdtm.preprocessing._checks import check_labels, require_columns, require_target
+from skdtm.preprocessing._checks import (
+    check_labels,
+    declared_order,
+    require_columns,
+    require_target,
+)
 from skdtm.preprocessing._encoder import TableEncoder
 
 
@@ -85,6 +94,7 @@ class ActiveLearner(modAL.models.ActiveLearner):
         self.random_state = random_state
         self._random = np.random.default_rng(random_state)
         self._original: Any = None  # a model that came fitted, before any lesson
+        self._order: list[Any] | None = None  # of the classes, if one was declared
         if X_training is not None:
             self.fit(X_training, y_training, bootstrap_init, **fit_kwargs)
 
@@ -108,6 +118,7 @@ class ActiveLearner(modAL.models.ActiveLearner):
             The learner.
         """
         self.X_training, self.y_training = labelled_rows(self.estimator, X, y)
+        self._order = declared_order(y)
         self._train(0, bootstrap, True, fit_kwargs)
         return self
 
@@ -147,15 +158,33 @@ class ActiveLearner(modAL.models.ActiveLearner):
         self
             The learner.
         """
-        before = self.X_training, self.y_training, deepcopy(self.estimator)
+        before = self.X_training, self.y_training, self._order, deepcopy(self.estimator)
         n_known = 0 if self.X_training is None else len(self.y_training)
         try:
             self._add_training_data(X, y)
             self._train(n_known if only_new else 0, bootstrap, refit, fit_kwargs)
         except BaseException:  # Ctrl-C too: teaching again must not add rows twice
-            self.X_training, self.y_training, self.estimator = before
+            self.X_training, self.y_training, self._order, self.estimator = before
             raise
         return self
+
+    def predict_proba(self, X: Any, **params: Any) -> np.ndarray:
+        """Predict the class probabilities, on which uncertainty queries rest.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like
+            The rows.
+        **params : dict
+            Passed to the estimator.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+            What the estimator gives. A survival model or a regressor is refused.
+        """
+        require_probabilities(self.estimator)
+        return self.estimator.predict_proba(X, **params)
 
     def transform_without_estimating(self, X: Any) -> Any:
         """Give the numbers on which modAL's strategies measure distances.
@@ -169,7 +198,7 @@ class ActiveLearner(modAL.models.ActiveLearner):
         -------
         array of shape (n_rows, n_values)
             What the last step receives. A DataFrame is imputed, coded and scaled,
-            and predicted probabilities stand in for its scans.
+            and predicted probabilities, or scaled predictions, stand in for its scans.
         """
         fitted = self._is_fitted()
         known = X if self.X_training is None else self.X_training
@@ -182,13 +211,26 @@ class ActiveLearner(modAL.models.ActiveLearner):
         group = getattr(last_step(self.estimator), "group", None)
         table = known.drop(columns=[*scans, group], errors="ignore")
         values = TableEncoder("onehot").fit(table).transform(rows)
-        return (
-            np.hstack([values, self.predict_proba(X)]) if scans and fitted else values
-        )
+        if not (scans and fitted):
+            return values
+        if is_classifier(self.estimator):
+            return np.hstack([values, self.predict_proba(X)])
+        taught = self.predict(X if self.X_training is None else self.X_training)
+        return np.column_stack([values, self.predict(X) / (taught.std() or 1)])
 
     # modAL's committees call the next three.
 
     def _add_training_data(self, X: Any, y: Any) -> None:
+        order = declared_order(y) or self._order
+        if (
+            order
+            and self._order
+            and self._order != [x for x in order if x in self._order]
+        ):
+            raise DataError(
+                f"The classes were declared as {listing(self._order)}, but now as "
+                f"{listing(order)}. Keep their order, or call fit to start afresh."
+            )
         X, y = labelled_rows(self.estimator, X, y)
         if self.X_training is None:
             self._original = deepcopy(self.estimator) if self._is_fitted() else None
@@ -197,6 +239,12 @@ class ActiveLearner(modAL.models.ActiveLearner):
             if (y.dtype.kind in "OU") != (self.y_training.dtype.kind in "OU"):
                 y = y.astype(object)  # or NumPy would turn numbers into text
             y = np.concatenate([self.y_training, y])
+        if order and (unplaced := [x for x in pd.unique(y) if x not in order]):
+            raise DataError(
+                f"{listing(unplaced)} has no place in the declared order of classes, "
+                f"{listing(order)}. Teach an ordered Categorical that lists them all."
+            )
+        self._order = order
         self.X_training, self.y_training = labelled_rows(self.estimator, X, y)
 
     def _fit_to_known(self, bootstrap: bool = False, **fit_kwargs: Any) -> None:
@@ -218,7 +266,8 @@ class ActiveLearner(modAL.models.ActiveLearner):
         self, first: int, bootstrap: bool, afresh: bool, params: dict[str, Any]
     ) -> None:
         """Learn from the rows taught, of which those from `first` on are to train."""
-        X, y, model = self.X_training, self.y_training, self.estimator
+        X, model = self.X_training, self.estimator
+        y = in_order(self.y_training, self._order)
         classifies = is_classifier(model)
         afresh = afresh or not self._is_fitted()
         adapts = self._original is not None and not afresh
@@ -236,10 +285,11 @@ class ActiveLearner(modAL.models.ActiveLearner):
             update(model, X, y, repeats, **params)
         elif bootstrap and hasattr(last_step(model), "fine_tune"):
             # Copies made here would shift the rows that later fine-tuning relies on.
-            update(model.fit(X, y, **params), X, y, repeats, **params)
+            model.fit(X, y, **addressed(model, params))
+            update(model, X, y, repeats, **params)
         else:
             X, y, params = repeat_rows(model, X, y, repeats, params)
-            model.fit(X, y, **params)
+            model.fit(X, y, **addressed(model, params))
         if afresh:
             self._original = None
 

@@ -74,6 +74,7 @@ def mixed_uncertainty_sampling(
     ndarray of shape (n_instances,)
         Positions in X, the most uncertain first.
     """
+    require_probabilities(classifier)
     size = _pool_size(X, n_instances)
     try:
         proba = classifier.predict_proba(X)
@@ -109,6 +110,16 @@ def random_sampling(
     """
     size = _pool_size(X, n_instances)
     return np.random.default_rng(random_state).choice(size, n_instances, replace=False)
+
+
+def require_probabilities(estimator: Any) -> None:
+    """Refuse a model whose uncertainty cannot be read from class probabilities."""
+    if not hasattr(estimator, "predict_proba"):
+        raise DataError(
+            f"An uncertainty query needs class probabilities, and this "
+            f"{type(estimator).__name__} gives none. Use a classifier with "
+            "predict_proba, or query_strategy=random_sampling or one of your own."
+        )
 
 
 def count_rows(X: Any) -> int:

@@ -3,6 +3,8 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from sklearn import get_config
 from sklearn.base import clone, is_classifier
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing
@@ -11,6 +13,23 @@ from sklearn.utils import _safe_indexing
 def last_step(estimator: Any) -> Any:
     """Return the estimator that ends a Pipeline, or the estimator itself."""
     return last_step(estimator[-1]) if isinstance(estimator, Pipeline) else estimator
+
+
+def addressed(estimator: Any, params: dict[str, Any]) -> dict[str, Any]:
+    """Address plain keywords to a Pipeline's last step, unless they are routed."""
+    if get_config()["enable_metadata_routing"] or not isinstance(estimator, Pipeline):
+        return params
+    name, last = estimator.steps[-1]
+    plain = addressed(last, {k: v for k, v in params.items() if "__" not in k})
+    named = {k: v for k, v in params.items() if "__" in k}
+    return named | {f"{name}__{key}": value for key, value in plain.items()}
+
+
+def in_order(labels: np.ndarray, order: list[Any] | None) -> Any:
+    """Give labels back the order that was declared for them, if any."""
+    if order is None:
+        return labels
+    return pd.Series(labels).astype(pd.CategoricalDtype(order, ordered=True))
 
 
 def update(estimator: Any, X: Any, y: Any, repeats: np.ndarray, **params: Any) -> None:
@@ -30,9 +49,8 @@ def update(estimator: Any, X: Any, y: Any, repeats: np.ndarray, **params: Any) -
 
 def repeat_rows(
     estimator: Any, X: Any, y: Any, repeats: np.ndarray, params: dict[str, Any]
-) -> tuple[Any, np.ndarray, dict[str, Any]]:
+) -> tuple[Any, Any, dict[str, Any]]:
     """Copy the rows as `repeats` says, but use all rather than lose a class."""
-    y = np.asarray(y)
     if is_classifier(estimator) and not np.isin(y, y[repeats > 0]).all():
         repeats = np.maximum(repeats, 1)
     rows = np.repeat(np.arange(len(y)), repeats)
@@ -41,7 +59,7 @@ def repeat_rows(
         name: _safe_indexing(value, rows) if np.shape(value)[:1] == (len(y),) else value
         for name, value in params.items()
     }
-    return _safe_indexing(X, rows), y[rows], params
+    return _safe_indexing(X, rows), _safe_indexing(y, rows), params
 
 
 def _update_pipeline(

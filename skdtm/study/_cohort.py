@@ -1,7 +1,7 @@
 """The patients of a study: who is who, and who can be analysed."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from skdtm.models._scan_mixin import ScanMixin
 from skdtm.preprocessing._checks import require_columns
 from skdtm.preprocessing._encoder import TableEncoder
 from skdtm.preprocessing._frame import as_frame
+from skdtm.preprocessing._patients import find_patients, holds_ids
 from skdtm.study._candidates import Candidate
 from skdtm.study._target import as_columns
 
@@ -29,16 +30,18 @@ class Cohort:
     """The rows given to a study, any outside test cohort last.
 
     `who` has each row's `id`, its position (`row`) in the user's X, whether it is
-    `outside`, and its `group` if patients may have several rows.
+    `outside`, whether that ID is a real one (`named`), and its `group` if rows may
+    belong together. `links` holds what `link_patients` found, by kind of evidence.
     """
 
     X: pd.DataFrame
     outcome: pd.DataFrame
     who: pd.DataFrame
+    links: dict[str, np.ndarray] = field(default_factory=dict)
 
     @property
     def groups(self) -> np.ndarray | None:
-        """The patient behind each row, as a number; None if each row is one."""
+        """The group of each row, as a number; None if each row stands alone."""
         return pd.factorize(self.who["group"])[0] if "group" in self.who else None
 
     def take(self, rows: np.ndarray) -> "Cohort":
@@ -60,10 +63,6 @@ def read_rows(X: Any, y: Any, groups: Any, test: Sequence[Any] | None) -> Cohort
     if outside.outcome.shape[1] != inside.outcome.shape[1]:
         raise DataError("The y of test must be of the same kind as y.")
     who = pd.concat([inside.who, outside.who], ignore_index=True)
-    if "group" in who:
-        # Where only one cohort has groups, each row of the other is a patient.
-        own = pd.Series([f"row {row}" for row in who.index])
-        who["group"] = who["group"].astype(object).fillna(own)
     return Cohort(
         _append(inside.X, outside.X[inside.X.columns]),
         _append(
@@ -73,18 +72,43 @@ def read_rows(X: Any, y: Any, groups: Any, test: Sequence[Any] | None) -> Cohort
     )
 
 
+def link_patients(
+    cohort: Cohort, images: Sequence[str], others: Iterable[str]
+) -> Cohort:
+    """Make one group of all rows that are linked; `others` are columns to ignore.
+
+    A group goes by the name of its first row: the user's group, the ID or the number.
+    """
+    who = cohort.who
+    ids = who["id"].astype(object).where(who["named"])
+    frame = cohort.X.drop(columns=list({*others} - {*images}))
+    given = [who["group"]] if "group" in who else []
+    found = find_patients(frame.set_axis(pd.Index(ids, dtype=object)), given, images)
+    # One group for everybody is no group.
+    given = [key for key in given if key.nunique(dropna=False) > 1]
+    if not (found.links or given):
+        return replace(cohort, who=who.drop(columns="group", errors="ignore"))
+    numbers = np.where(who["outside"], "outside row ", "row ") + who["row"].astype(str)
+    names = given[0].astype(object) if given else ids
+    first = np.unique(found.units, return_index=True)[1][found.units]
+    group = names.fillna(numbers).iloc[first].infer_objects().set_axis(who.index)
+    return replace(cohort, who=who.assign(group=group), links=found.links)
+
+
 def id_columns(cohort: Cohort, known: Sequence[str]) -> list[str]:
-    """Find further columns of X that hold the same values as the groups."""
-    if "group" not in cohort.who:
-        return []
+    """Find further columns of X that hold the same values as groups or repeated IDs."""
     inside = ~cohort.who["outside"].to_numpy()
-    groups = cohort.who["group"][inside].tolist()
+    who = cohort.who[inside]
+    keys = [who["group"].tolist()] if "group" in who else []
+    if who["named"].all() and who["id"].duplicated().any():
+        keys.append(who["id"].tolist())
     # The first row rules out nearly all columns of a wide table.
-    alike = [n for n, cell in cohort.X.iloc[0].dropna().items() if cell == groups[0]]
+    first = cohort.X.iloc[0].dropna()
+    alike = {str(n): key for key in keys for n, cell in first.items() if cell == key[0]}
     return [
-        str(name)
-        for name in alike
-        if name not in known and cohort.X[name][inside].dropna().tolist() == groups
+        name
+        for name, key in alike.items()
+        if name not in known and cohort.X[name][inside].dropna().tolist() == key
     ]
 
 
@@ -105,20 +129,17 @@ def _read(X: Any, y: Any, groups: Any, outside: bool) -> Cohort:
     _check_rows(frame, y if isinstance(y, pd.Series | pd.DataFrame) else outcome.values)
     index = frame.index.to_flat_index()
     who = pd.DataFrame({"id": index, "row": np.arange(len(frame)), "outside": outside})
-    # Row numbers, as from `read_table`, identify nobody.
-    who["named"] = index.name not in (None, "row") or index.dtype.kind not in "iu"
+    who["named"] = holds_ids(frame.index)
     if isinstance(groups, str):
         require_columns(frame, [groups])
         groups = frame[groups]
-    elif groups is None and who["named"].iloc[0] and index.has_duplicates:
-        groups = index
     if groups is not None:
         _check_rows(frame, groups, "groups")
         who["group"] = np.asarray(groups)
         if (unknown := who["group"].isna().to_numpy()).any():
             raise DataError(
                 f"groups is missing in row {listing(index[unknown])}. Give every row "
-                "its patient, so that none can end up on both sides of a split."
+                "its group, so that none can end up on both sides of a split."
             )
     return Cohort(frame, outcome.set_axis(frame.index), who)
 

@@ -63,7 +63,8 @@ def evaluate(
 
     A null model is added, and for each model its table-only baseline. Patients
     without an outcome, or without a scan that some model needs, are left out of every
-    model. A split with a patient or an identical scan on both sides is refused.
+    model. Rows that share a group, a repeated ID, a scan, or values too detailed for
+    chance stay together, and a split that separates them is refused.
 
     Parameters
     ----------
@@ -76,11 +77,10 @@ def evaluate(
     y : array-like, survival target, or DataFrame of ``time`` and ``event``
         The outcome, matched to X by position. Cells may be missing.
     cv : int, splitter or iterable of (train, test), default=10
-        A number gives shuffled folds that are stratified and keep patients whole.
+        A number gives shuffled folds that are stratified and keep groups whole.
     groups : array-like or str, optional
-        The patient behind each row, or the column that holds it. Either way, that
-        column is no feature. By default a model's `group` column, or else X's index
-        if it repeats IDs.
+        The patient or hospital behind each row, or the column that holds it. Either
+        way, that column is no feature. By default a model's `group` column.
     n_jobs : int, optional
         Number of folds to fit at once, through joblib.
     out : str or Path, optional
@@ -149,12 +149,14 @@ def evaluate(
         cohort.outcome, list(named.values()), inside, ordinal, cut
     )
     n_given = int((~given.who["outside"]).sum())
+    _cohort.check_table(cohort.X, chosen)
+    _cohort.check_scans(cohort.X, chosen)
+    images = sorted({column for model in chosen for column in model.images})
+    cohort = _cohort.link_patients(cohort, images, [*scans, *ids])
     folds = make_folds(
         cv, n_repeats, random_state, cohort, target, outcome.strata(target), n_given
     )
-    _cohort.check_table(cohort.X, chosen)
-    _cohort.check_scans(cohort.X, chosen)
-    refuse_leaks(folds, cohort, sorted({c for m in chosen for c in m.images}))
+    refuse_leaks(folds, cohort)
 
     table = readable(cohort.X[inside].drop(columns=[*scans, *ids]))
     if absent := [name for name in subgroups or () if name not in table]:
@@ -179,6 +181,7 @@ def evaluate(
     splitter = type(cv).__name__ if hasattr(cv, "split") else "a given list"
     settings = {
         "splitter": None if isinstance(cv, Integral) else splitter,
+        "linked_by": list(cohort.links),
         "n_resamples": n_resamples,
         "seed": random_state,
         "versions": versions(),

@@ -12,7 +12,6 @@ from sklearn.model_selection import PredefinedSplit, RepeatedKFold
 from sklearn.model_selection import RepeatedStratifiedKFold as RepeatedStratified
 
 from skdtm.exceptions import DataError, listing
-from skdtm.io._scan_source import scan_digest
 from skdtm.metrics import EventStratifiedKFold
 from skdtm.study._candidates import seeded_splitter
 from skdtm.study._cohort import Cohort
@@ -37,12 +36,13 @@ class Fold:
 def stratified_folds(
     strata: np.ndarray, groups: Any, n_splits: int, n_repeats: int, seed: int
 ) -> list[Pair]:
-    """Deal whole patients into folds, evenly by the stratum of their last row."""
+    """Deal whole groups into folds, evenly by the stratum of their last row."""
     patients = np.arange(len(strata)) if groups is None else pd.factorize(groups)[0]
     classes = pd.Series(strata).groupby(patients).last().to_numpy()
     if not 2 <= n_splits <= len(classes):
+        units = "patients" if groups is None else "groups"
         raise DataError(
-            f"cv={n_splits} must be from 2 to at most the {len(classes)} patients."
+            f"cv={n_splits} must be from 2 to at most the {len(classes)} {units}."
         )
     crowded = np.bincount(classes).max() >= n_splits
     splitter = (RepeatedStratified if crowded else RepeatedKFold)(
@@ -106,52 +106,40 @@ def _renumbered(cv: Any, kept: np.ndarray, n_given: int) -> Iterator[Pair]:
         yield train[train >= 0], test[test >= 0]
 
 
-def refuse_leaks(folds: Sequence[Fold], cohort: Cohort, images: Sequence[str]) -> None:
-    """Refuse a row, a patient or the voxels of a scan on both sides of a split."""
-    who = cohort.who
-    patients: list[Any] = [
-        who.index.to_numpy(),
-        who["id"].where(who["named"]),
-        cohort.groups,
-    ]
-    keys = [pd.factorize(key)[0][:, None] for key in patients if key is not None]
-    digests = cohort.X[list(images)].map(scan_digest)
-    if digests.shape[1] > 1:
-        # A channel that all patients share is a template, and identifies nobody.
-        digests = digests.loc[:, digests.nunique(dropna=False) > 1]
-    scans = pd.factorize(digests.to_numpy().ravel())[0].reshape(digests.shape)
-
+def refuse_leaks(folds: Sequence[Fold], cohort: Cohort) -> None:
+    """Refuse a row, a patient or a group on both sides of a split, and say why."""
+    keys = {"row": cohort.who.index.to_numpy(), **cohort.links}
+    keys.pop("group", None)
+    if cohort.groups is not None:
+        keys["group"] = cohort.groups  # last, as it holds the links of every kind
     for fold in folds:
-        for key in keys:
-            if len(rows := _shared(key, fold)[0]):
-                names = who["group" if "group" in who and key is keys[-1] else "id"]
-                remedy = (
-                    "Remove them from one cohort, or if these are different people, "
-                    "give them different IDs."
-                    if fold.outside
-                    else "Use a number for cv, or a splitter that honours groups."
-                )
-                raise DataError(
-                    f"Patient {listing(names.iloc[rows].unique())} is on both sides of "
-                    f"the split for {fold}. {remedy}"
-                )
-        rows, partners = _shared(scans, fold)
-        if len(rows):
-            ids = who["id"].to_numpy()
-            same = (
-                f"{a} and {b}" for a, b in zip(ids[rows], ids[partners], strict=True)
-            )
-            raise DataError(
-                f"Identical scans are on both sides of the split for {fold}: those of "
-                f"{listing(same)}. Remove the copies, or pass groups= that mark them "
-                "as one patient."
-            )
+        for kind, key in keys.items():
+            owner = np.full(len(key), -1)
+            owner[key[fold.train]] = fold.train
+            partners = owner[key[fold.test]]
+            if (shared := partners >= 0).any():
+                rows = fold.test[shared], partners[shared]
+                raise DataError(_leak(kind, fold, cohort.who, *rows))
 
 
-def _shared(keys: np.ndarray, fold: Fold) -> Pair:
-    """Pair held-out rows with a training row that has one of their keys."""
-    owner = np.full(keys.max(initial=0) + 2, -1)
-    owner[keys[fold.train]] = fold.train[:, None]
-    owner[-1] = -1  # the key of what is missing or blank
-    partners = owner[keys[fold.test]].max(axis=1, initial=-1)
-    return fold.test[partners >= 0], partners[partners >= 0]
+def _leak(
+    kind: str, fold: Fold, who: pd.DataFrame, rows: np.ndarray, partners: np.ndarray
+) -> str:
+    where = f"on both sides of the split for {fold}"
+    remedy = (
+        "Remove them from one cohort"
+        if fold.outside
+        else "Use a number for cv, or a splitter that honours groups"
+    )
+    if kind in ("scan", "values"):
+        ids = who["id"].to_numpy()
+        same = (f"{a} and {b}" for a, b in zip(ids[rows], ids[partners], strict=True))
+        what = "scans" if kind == "scan" else "values, too detailed for chance,"
+        return (
+            f"Identical {what} are {where}: those of {listing(same)}. Such rows are "
+            f"one patient. {remedy}."
+        )
+    if fold.outside:
+        remedy += ", or if they only share a name, give them different ones"
+    noun, column = ("Group", "group") if kind == "group" else ("Patient", "id")
+    return f"{noun} {listing(who[column].iloc[rows].unique())} is {where}. {remedy}."

@@ -251,6 +251,7 @@ def visits(table):
         make_pipeline(StandardScaler(), InnerSpy()),
         searched(InnerSpy()),
         searched(make_pipeline(StandardScaler(), InnerSpy())),
+        make_pipeline(StandardScaler(), searched(InnerSpy())),
         make_sampling_pipeline(RandomOverSampler(), InnerSpy()),
         searched(make_sampling_pipeline(RandomOverSampler(), InnerSpy())),
     ],
@@ -263,7 +264,6 @@ def test_the_innermost_split_is_told_the_patients(visits, model):
     ("model", "hidden"),
     [
         (make_sampling_pipeline(SMOTE(), InnerSpy()), "InnerSpy"),
-        (make_pipeline(StandardScaler(), searched(InnerSpy())), "InnerSpy"),
         (make_sampling_pipeline(RandomOverSampler(), searched(Spy())), "GridSearchCV"),
     ],
 )
