@@ -162,7 +162,7 @@ def test_tcga_slides_are_linked_by_their_genes():
 
 
 def test_ist_and_soop_hold_no_repeats():
-    columns = ["RDELAY", "RCONSC", "SEX", "AGE", "RSLEEP", "RATRIAL", "RCT", "RVISINF", "RSBP", "STYPE"]
+    columns = ["RDELAY", "RCONSC", "SEX", "AGE", "RSLEEP", "RATRIAL", "RSBP", "STYPE"]
     ist = pd.get_dummies(real("ist/IST.csv", usecols=columns, encoding="latin-1"))
     soop = real("soop/participants.tsv", sep="\t", na_values="89+")
     soop = pd.get_dummies(soop[["age", "sex", "bmi", "nihss"]])

@@ -22,11 +22,11 @@ pytestmark = pytest.mark.filterwarnings("ignore:The groups parameter is ignored"
 def slides():
     """Several slides a patient, who all share the genes and a coin toss."""
     random = np.random.default_rng(0)
-    patient = random.permutation(np.repeat(np.arange(200), random.integers(1, 5, 200)))
-    X = pd.DataFrame(random.normal(size=(200, 8))[patient]).add_prefix("gene")
+    patient = random.permutation(np.repeat(np.arange(600), random.integers(1, 5, 600)))
+    X = pd.DataFrame(random.normal(size=(600, 8))[patient]).add_prefix("gene")
     X["slide"] = X.groupby(patient).cumcount()
     X.index = [f"s{row}" for row in range(len(X))]
-    return X, random.integers(0, 2, 200)[patient], patient
+    return X, random.integers(0, 2, 600)[patient], patient
 
 
 @pytest.mark.parametrize("cv", [3, GroupKFold(3)])
@@ -34,7 +34,7 @@ def test_a_coin_toss_per_patient_cannot_be_predicted(slides, cv):
     X, y, patient = slides
     study = evaluate({"m": ExtraTreesClassifier(20)}, X, y, cv=cv, **QUICK)
     auc = study.metrics.query("model == 'm' and metric == 'auc'")["value"].item()
-    assert 0.35 < auc < 0.65
+    assert 0.4 < auc < 0.6
     assert study.settings["linked_by"] == ["values"]
     first_slide = X.index.to_series().groupby(patient).transform("first")
     groups = study.predictions.query("model == 'm'")["group"]
@@ -57,7 +57,7 @@ def test_a_split_through_a_patient_is_refused_with_the_reason(slides):
     with pytest.raises(DataError, match=r"Identical values.*fold 0: those of s\d+ and"):
         evaluate(DTMClassifier(), X, y, cv=KFold(3))
     with pytest.raises(DataError, match=r"Identical values.*outside cohort"):
-        evaluate(DTMClassifier(), X[:300], y[:300], test=(X[300:], y[300:]))
+        evaluate(DTMClassifier(), X[:900], y[:900], test=(X[900:], y[900:]))
 
 
 def test_rows_that_coincide_by_chance_are_patients_of_their_own(table):
@@ -80,7 +80,7 @@ def test_hospitals_are_not_called_patients(table):
     X, y, site = table[["age"]], table["poor"], np.array(list("ABC") * 80)
     with pytest.raises(DataError, match="at most the 3 groups"):
         evaluate(DTMClassifier(), X, y, groups=site)
-    with pytest.raises(DataError, match="^Group A, B.* both sides"):
+    with pytest.raises(DataError, match=r"^Group A, B.* both sides"):
         evaluate(DTMClassifier(), X, y, groups=site, cv=KFold(3))
 
 
