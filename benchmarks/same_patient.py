@@ -30,6 +30,12 @@ def items(random, n, levels):
     return np.clip(levels * (0.3 + trait / 2), 0, levels - 1).astype(int)
 
 
+def flags(random, n, width=25):
+    """Yes-or-no history, all of it likelier in the frail."""
+    frailty = random.normal(size=(n, 1)) / 2 + random.normal(size=(n, width))
+    return np.hstack([clinical(random, n), frailty > random.uniform(0, 1.5, width)])
+
+
 def genes(random, n, width=200):
     factors = random.normal(size=(n, 5)) @ random.normal(size=(5, width)) / 3
     return np.exp(factors + random.normal(size=(n, width))).round(4)
@@ -69,6 +75,15 @@ DIFFERENT = {
     "binary items": partial(items, levels=2),
     "five-point items": partial(items, levels=5),
     "eleven-point items": partial(items, levels=11),
+    "items, their total and age": lambda r, n: np.column_stack(
+        [x := items(r, n, 5), x.sum(axis=1), clinical(r, n)[:, 0]]
+    ),
+    "items and their total": lambda r, n: np.c_[x := items(r, n, 2), x.sum(axis=1)],
+    "clinical and 12 flags": partial(flags, width=12),
+    "clinical and 25 flags": flags,
+    "clinical and mutations": lambda r, n: np.hstack(
+        [clinical(r, n), r.random((n, 300)) < r.exponential(0.005, 300)]
+    ),
     "five-point items, PCA": lambda r, n: rotated(items(r, n, 5)),
     "mutations": lambda r, n: r.random((n, 300)) < r.exponential(0.005, 300),
     "mutations, PCA": lambda r, n: rotated(1.0 * (r.random((n, 30)) < 0.05)),
@@ -93,6 +108,12 @@ def oversampled(random, n, width, decimals=10):
     ], sampler.sample_indices_
 
 
+def oversampled_flags(random, n):
+    sampler = RandomOverSampler(random_state=random.integers(2**31))
+    table = sampler.fit_resample(flags(random, n), np.arange(n) % 6 == 0)[0]
+    return table, sampler.sample_indices_
+
+
 def visits(random, n, width, share_unmeasured=0):
     patient = np.repeat(np.arange(n // 2), random.geometric(0.5, n // 2))
     visit = pd.Series(patient).groupby(patient).cumcount()
@@ -108,6 +129,7 @@ REPEATED = {
     "oversampled, 2 continuous": partial(oversampled, width=2),
     "oversampled, 3 continuous": partial(oversampled, width=3),
     "oversampled, 5 to two decimals": partial(oversampled, width=5, decimals=2),
+    "oversampled, 25 flags": oversampled_flags,
     "visits, 4 continuous": partial(visits, width=4),
     "the same, 10% imputed": partial(visits, width=4, share_unmeasured=0.1),
     "visits, 200 genes": partial(visits, width=200),
@@ -153,6 +175,7 @@ def real():
         .astype(float)
         .assign(male=1.0 * (soop["sex"] == "M"))
     )
+    twice = np.r_[: len(ist), : len(ist) : 5]
     cases = {
         "TCGA, all genes": (rna, case),
         "TCGA, 200 genes": (rna.iloc[:, :200], case),
@@ -161,6 +184,7 @@ def real():
         "TCGA, 20 components": (PCA(20, random_state=0).fit_transform(rna), case),
         "TCGA, mutations": (tcga.filter(regex="_mut|_cnv")[~case.duplicated()],),
         "IST": (ist,),
+        "IST, every fifth row twice": (ist.iloc[twice], twice),
         "IST, PCA": (rotated(ist),),
         "SOOP": (soop,),
         "SOOP, PCA": (rotated(soop.fillna(soop.median())),),

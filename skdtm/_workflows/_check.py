@@ -64,7 +64,7 @@ class _Check:
         linked = link_patients(self.cohort, data.images, others)
         if linked.groups is not None:
             # A group may be a hospital, unless it is the ID itself.
-            by_id = not data.group or data.group == self.cohort.X.index.name
+            by_id = not data.group or who["group"].tolist() == who["id"].tolist()
             n_units, units = linked.groups.max() + 1, "patients" if by_id else "groups"
             yield f"\nThe rows belong to {n_units} {units}."
         owners = who["group" if data.group else "id"].astype(str)

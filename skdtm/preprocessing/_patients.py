@@ -53,7 +53,7 @@ def find_patients(
     """
     n_rows = len(frame)
     # By content: copies of a file are one patient, and empty masks are not.
-    digests = _telling(list(map(scan_digest, frame[name])) for name in scans)
+    digests = _telling(frame[name].astype(object).map(scan_digest) for name in scans)
     keys = {
         "group": _telling(groups),
         "id": _telling([frame.index.to_flat_index()] if holds_ids(frame.index) else []),

@@ -1,18 +1,18 @@
-"""Find rows whose numbers agree in more detail than chance can explain.
+"""Find rows whose values agree in more detail than chance can explain.
 
 Chance is measured on the table itself, by how well its columns tell the other rows
 apart. Rows are always taken in the order of their hashes, never in the table's.
 """
 
-from itertools import combinations
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-# The share of the matches that chance may account for, and never over 0.01 of one.
-_CHANCE = 1e-3
-# A column with fewer values is a category or an item of a scale, and no evidence.
+# A numeric column with this many values is detailed; other columns are coarse.
 _MIN_VALUES = 6
+# Text with more values may name a slide or a file, and is ignored.
+_MAX_LEVELS = 20
 # Values that more rows share on average describe a hospital or a category.
 _MAX_ROWS = 6
 # No hospital is described by this many detailed columns.
@@ -24,32 +24,49 @@ _N_NEIGHBOURS = 96
 
 def same_values(frame: pd.DataFrame) -> list[np.ndarray]:
     """Return keys, one number or NaN per row, that the rows of one patient share."""
-    numeric = [dtype.kind in "biuf" for dtype in frame.dtypes]
+    detailed, coarse = _columns(frame)
+    if not len(detailed):
+        return []
+    hashes = _hashes(np.vstack([detailed, coarse]))
+    fine = hashes[: len(detailed)]
+    found = [(_with_coarse(detailed, hashes), 0)] if len(coarse) else []
+    if len(detailed) > 1:
+        steady = _steady(fine)
+        choices = [steady] if 2 <= steady.sum() < len(steady) else []
+        for used in [*choices, np.ones_like(steady)]:
+            found.append((_in_detail(detailed[used], fine[used]), used.sum()))
+    return [
+        key
+        for key, width in found
+        if key is not None and (width >= _WIDE or _alike(hashes, key))
+    ]
+
+
+def _columns(frame: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """Return detailed and coarse columns as rows, those with the most values first."""
+    kinds = np.array([dtype.kind for dtype in frame.dtypes], dtype=str)
+    numbers = frame.iloc[:, np.isin(kinds, list("biuf"))]
     with np.errstate(over="ignore"):
         # Single precision drops the rounding noise that a transformer gives copies.
-        whole = frame.iloc[:, numeric].to_numpy(np.float32, na_value=np.nan).T
-    table = _detailed(whole)
-    if len(table) < 2:
-        return []
-    hashes = _hashes(table)
-    steady = _steady(hashes)
-    if steady.sum() < 2:
-        steady[:] = True
-    keys = []
-    for columns in [steady] if steady.all() else [steady, np.ones_like(steady)]:
-        key = _beyond_chance(table[columns], hashes[columns])
-        if key is not None and (columns.sum() >= _WIDE or _alike(whole, key)):
-            keys.append(key)
-    return keys
-
-
-def _detailed(table: np.ndarray) -> np.ndarray:
-    """Keep the columns with the most values, of those in which any value repeats."""
-    ordered = np.sort(np.where(np.isinf(table), np.nan, table), axis=1)
+        table = numbers.to_numpy(np.float32, na_value=np.nan).T
+    ordered = np.sort(_canonical(table), axis=1)
     n_values = 1 + np.count_nonzero(ordered[:, 1:] > ordered[:, :-1], axis=1)
-    usable = np.flatnonzero((n_values >= _MIN_VALUES) & (n_values < table.shape[1]))
-    table = table[usable[np.argsort(-n_values[usable], kind="stable")[:_MAX_COLUMNS]]]
-    # Equal numbers get equal bits: there are two zeros and many NaNs.
+    order = np.argsort(-n_values, kind="stable")
+    order = order[(n_values[order] > 1) & (n_values[order] < len(frame))]
+    many = n_values[order] >= _MIN_VALUES
+    detailed, coarse = (
+        _canonical(table[order[x][:_MAX_COLUMNS]]) for x in (many, ~many)
+    )
+    for _, column in frame.iloc[:, np.flatnonzero(kinds == "O")[:_MAX_COLUMNS]].items():
+        if pd.api.types.infer_dtype(column) in ("string", "categorical", "boolean"):
+            codes, levels = pd.factorize(column, sort=True)
+            if 1 < len(levels) <= _MAX_LEVELS:
+                coarse = np.vstack([coarse, codes], dtype=np.float32)
+    return detailed, coarse
+
+
+def _canonical(table: np.ndarray) -> np.ndarray:
+    """Give equal numbers equal bits: there are two zeros and many NaNs."""
     return np.where(np.isfinite(table), table + np.float32(0), np.float32(np.nan))
 
 
@@ -77,31 +94,65 @@ def _steady(hashes: np.ndarray) -> np.ndarray:
     return steady
 
 
-def _alike(table: np.ndarray, key: np.ndarray) -> bool:
+def _alike(hashes: np.ndarray, key: np.ndarray) -> bool:
     """Tell a patient's rows from a small hospital's, which differ in many columns."""
     rows = np.argsort(key)[: np.count_nonzero(~np.isnan(key))]
     tied = np.flatnonzero(key[rows[1:]] == key[rows[:-1]])
-    a, b = np.nan_to_num(table[:, rows[tied]]), np.nan_to_num(table[:, rows[tied + 1]])
-    return bool((a != b).any(axis=1).sum() <= max(2, len(table) / 5))
+    varies = (hashes[:, rows[tied]] != hashes[:, rows[tied + 1]]).any(axis=1)
+    return bool(varies.sum() <= max(2, len(hashes) / 5))
 
 
-def _beyond_chance(table: np.ndarray, hashes: np.ndarray) -> np.ndarray | None:
-    """Label the rows that are equal in all these columns, unless by chance."""
+def _distinct(hashes: np.ndarray) -> Any:
+    """Find the distinct rows; None if none repeats, or if too many do."""
     rows = hashes.sum(axis=0)
     n_distinct = 1 + np.count_nonzero(np.diff(np.sort(rows)))
-    if not len(rows) / _MAX_ROWS <= n_distinct < len(rows):
+    few = len(rows) / _MAX_ROWS <= n_distinct < len(rows)
+    return np.unique_all(rows) if few else None
+
+
+def _with_coarse(table: np.ndarray, hashes: np.ndarray) -> np.ndarray | None:
+    """Label rows equal in all columns, if detailed and coarse ones rarely both are.
+
+    Coarse columns count as one, since the items of a scale go closely together.
+    """
+    if (rows := _distinct(hashes)) is None:
         return None
-    _, first, labels, sizes = np.unique(
-        rows, return_index=True, return_inverse=True, return_counts=True
-    )
-    table, linked = table[:, first], sizes > 1
-    hashes = hashes[_unrelated(table)][:, first]
-    linked &= _chance_matches(hashes) < _CHANCE * min(linked.sum(), 10)
+    halves = [part.sum(axis=0)[rows.indices] for part in np.split(hashes, [len(table)])]
+    expected = len(rows.counts) ** 2 / 2 * _rate(halves[0]) * _rate(halves[1])
+    linked = rows.counts > 1
+    if all(map(_equal_pairs, halves)):
+        # Chance may account for a hundredth of the matches that are accepted.
+        ordered = np.sort(expected[linked])
+        accepted = ordered[ordered < np.arange(1, len(ordered) + 1) / 100]
+        linked &= expected <= accepted.max(initial=0)
+    else:  # a half that parts all the distinct rows may simply determine the other
+        linked &= expected < _allowed(linked)
+    if linked.any() and len(table) > 1:
+        linked &= ~_fillers(table[:, rows.indices], rows.counts)
+    return _labels(rows, linked) if linked.any() else None
+
+
+def _in_detail(table: np.ndarray, hashes: np.ndarray) -> np.ndarray | None:
+    """Label the rows that are equal in all these columns, unless by chance."""
+    if (rows := _distinct(hashes)) is None:
+        return None
+    table, linked = table[:, rows.indices], rows.counts > 1
+    hashes = hashes[_unrelated(table)][:, rows.indices]
+    linked &= _chance_matches(hashes) < _allowed(linked)
     if linked.any():
-        linked &= ~_fillers(table, sizes)
+        linked &= ~_fillers(table, rows.counts)
     if not linked.any() or _derived(hashes) or _on_lattice(table, linked):
         return None
-    return np.where(linked[labels], labels, np.nan)
+    return _labels(rows, linked)
+
+
+def _allowed(repeated: np.ndarray) -> float:
+    """Bound the matches expected by chance: a thousandth of those seen, and 0.01."""
+    return min(repeated.sum() / 1000, 0.01)
+
+
+def _labels(rows: Any, linked: np.ndarray) -> np.ndarray:
+    return np.where(linked[rows.inverse_indices], rows.inverse_indices, np.nan)
 
 
 def _chance_matches(hashes: np.ndarray) -> np.ndarray:
@@ -112,22 +163,26 @@ def _chance_matches(hashes: np.ndarray) -> np.ndarray:
     """
     n_rows = hashes.shape[1]
     expected = np.full(n_rows, n_rows**2 / 2)
-    key, rate = np.zeros(n_rows, np.uint64), np.ones(n_rows)
+    key = np.zeros(n_rows, np.uint64)
     for column in hashes:
         key += column
-        labels = pd.factorize(key)[0]
-        others = np.bincount(labels)[labels] - 1
-        rate = np.minimum(np.maximum(others, others.mean() + 2 / n_rows) / n_rows, 1)
-        if np.mean(others > 0) < 0.1:
-            expected *= rate
-            key[:], rate[:] = 0, 1
-    return expected * rate
+        if pd.Index(key).duplicated(keep=False).mean() < 0.1:
+            expected *= _rate(key)
+            key = np.zeros_like(key)
+    return expected * _rate(key)
+
+
+def _rate(key: np.ndarray) -> np.ndarray:
+    """Give the share of rows that have each row's key, and at least the average."""
+    labels = pd.factorize(key)[0]
+    others = np.bincount(labels)[labels] - 1
+    return np.maximum(others, others.mean() + 2 / len(key)) / len(key)
 
 
 def _unrelated(table: np.ndarray) -> np.ndarray:
     """Mark one of each family of columns in the same order, such as age and its log."""
     ranks = np.argsort(np.argsort(table[:, :256], axis=1, kind="stable"), axis=1)
-    return ~np.tril(np.abs(np.corrcoef(ranks)) > 0.995, -1).any(axis=1)
+    return np.tril(np.abs(np.corrcoef(ranks)) > 0.995, -1).sum(axis=1) == 0
 
 
 def _fillers(table: np.ndarray, sizes: np.ndarray) -> np.ndarray:
@@ -154,18 +209,22 @@ def _fillers(table: np.ndarray, sizes: np.ndarray) -> np.ndarray:
 def _derived(hashes: np.ndarray) -> bool:
     """Tell columns computed from a few coarse ones, such as interactions.
 
-    Distinct rows then never agree in those few, although by chance they should.
+    The last of those few then parts all distinct rows, though chance would leave some.
     """
-    n_rows, coarsest = hashes.shape[1], hashes[-10:]
-    n_pairs = n_rows * (n_rows - 1) / 2
-    counts = (np.unique(column, return_counts=True)[1] for column in coarsest)
-    rates = np.array([sizes @ (sizes - 1) / 2 / n_pairs for sizes in counts])
-    return any(
-        n_pairs * rates[list(few)].prod() > 6
-        and np.diff(np.sort(coarsest[list(few)].sum(axis=0))).all()
-        for size in (2, 3)
-        for few in combinations(np.flatnonzero(rates), size)
-    )
+    n_rows = hashes.shape[1]
+    key = np.zeros(n_rows, np.uint64)
+    all_pairs = tied = n_rows * (n_rows - 1) // 2
+    for column in hashes[::-1]:
+        key += column
+        before, tied = tied, _equal_pairs(key)
+        if not tied:
+            return before / all_pairs * _equal_pairs(column) > 6
+    return False
+
+
+def _equal_pairs(values: np.ndarray) -> int:
+    sizes = np.unique_counts(values).counts
+    return int(sizes @ (sizes - 1)) // 2
 
 
 def _on_lattice(table: np.ndarray, repeated: np.ndarray) -> bool:

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from imblearn.over_sampling import RandomOverSampler
 from sklearn.decomposition import PCA
-from sklearn.preprocessing import scale
+from sklearn.preprocessing import PolynomialFeatures, scale
 
 from skdtm.io import scan_column
 from skdtm.preprocessing._patients import find_patients, link_rows
@@ -59,6 +59,8 @@ COINCIDING = {
     "logs": lambda r: np.hstack([x := clinical(r), np.log1p(x), x**2]),
     "binary items": lambda r: items(r, 2),
     "ordinal items": lambda r: items(r, 11),
+    "total": lambda r: np.c_[x := items(r, 5), x.sum(axis=1), clinical(r)[:, 0]],
+    "interactions": lambda r: PolynomialFeatures().fit_transform(scale(clinical(r))),
     "mutations": lambda r: r.random((400, 300)) < r.exponential(0.005, 300),
     "large hospitals": lambda r: hospitals(r, 12)[:, :5],
     "small hospitals": lambda r: hospitals(r, 100),
@@ -88,6 +90,16 @@ def test_an_oversamplers_copies_are_found_in_any_order():
     table = sampler.fit_resample(table, np.arange(400) % 8 == 0)[0]
     for order in (np.arange(len(table)), random.permutation(len(table))):
         assert_same(units(table[order]), sampler.sample_indices_[order])
+
+
+def test_many_categories_and_an_age_tell_copies():
+    random = np.random.default_rng(0)
+    table = pd.DataFrame(random.choice(["no", "yes"], (600, 24), p=[0.7, 0.3]))
+    table["age"] = random.normal(70, 12, 600).round(1)
+    patient = np.r_[:600, :200]
+    found = units(table.iloc[patient])
+    assert_same(found[:600], range(600))
+    assert np.mean(found[600:] == found[:200]) > 0.95
 
 
 @pytest.mark.parametrize("seed", range(10))
