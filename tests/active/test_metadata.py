@@ -26,7 +26,7 @@ from skdtm.io import scan_column
 
 ORDER = ["survived", "died"]
 PATIENT = np.arange(120) // 2
-X = pd.DataFrame({"patient": PATIENT, "x": np.random.default_rng(0).normal(size=120)})
+X = pd.DataFrame({"dose": PATIENT / 7, "x": np.random.default_rng(0).normal(size=120)})
 Y = pd.Series(pd.Categorical.from_codes(1 * (PATIENT % 3 == 0), ORDER, ordered=True))
 
 
