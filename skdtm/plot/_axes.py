@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+# Control characters but for the line break, and all else that XML forbids.
+_UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
 def get_axes(ax: Axes | None, figsize: tuple[float, float] | None = None) -> Axes:
@@ -19,4 +23,9 @@ def get_axes(ax: Axes | None, figsize: tuple[float, float] | None = None) -> Axe
 
 def literal(label: object) -> str:
     """Return a user's label as text that Matplotlib will not read as mathematics."""
-    return str(label).replace("$", r"\$")
+    return printable(str(label)).replace("$", r"\$")
+
+
+def printable(text: str) -> str:
+    """Replace the characters that an SVG or a page cannot hold by spaces."""
+    return _UNPRINTABLE.sub(" ", text)

@@ -111,8 +111,12 @@ class ForestDisplay:
                     10.0 ** np.floor(np.log10(left) + np.arange(4)), [1, 2, 5]
                 )
                 ax.set_xticks(steps[(steps >= left) & (steps <= right)])
-        name = tables[0].attrs.get("ratio", "ratio") if has_ratio else "coefficient"
-        ax.set_xlabel(f"{name.capitalize()} per unit, with {level:.0%} interval")
+        attrs = tables[0].attrs
+        name = attrs.get("ratio", "ratio") if has_ratio else "coefficient"
+        if has_ratio or tables[0]["ratio"].isna().all():
+            name = attrs.get("heading", name)
+        name = literal(name[:1].upper() + name[1:])
+        ax.set_xlabel(f"{name}, per unit, with {level:.0%} interval")
         ax.set_yticks(range(len(terms)), [literal(term) for term in terms])
         ax.set_ylim(len(terms) - 0.5, -0.5)
         ax.spines[["top", "right"]].set_visible(False)
