@@ -10,12 +10,13 @@ from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import make_pipeline
 
 from skdtm._workflows._output import check_outputs
-from skdtm._workflows._train import REPORT, describe_study
+from skdtm._workflows._train import describe_study
 from skdtm.datasets import make_stroke_cohort
 from skdtm.exceptions import DataError
 from skdtm.io import read_cohort
 from skdtm.models import DTMClassifier
 from skdtm.study import evaluate
+from skdtm.study._outputs import REPORT
 
 _TABLE = "participants.tsv"
 

@@ -17,10 +17,10 @@ from skdtm.preprocessing._encoder import TableEncoder
 from skdtm.study import Study, evaluate
 from skdtm.study._candidates import user_candidate
 from skdtm.study._cohort import KEPT, Cohort, read_rows, statuses
+from skdtm.study._outputs import REPORT
 from skdtm.study._ratios import with_coefficients
 from skdtm.study._target import read_outcome
 
-REPORT = "report.html"
 _MAX_TERMS = 30
 
 
@@ -74,7 +74,7 @@ def run_fit(
         shown = table.head(_MAX_TERMS).to_string(
             na_rep="", float_format="{:.4g}".format
         )
-        yield f"\n{shown}\n\n{table.attrs['meaning']}\n"
+        yield f"\n{table.attrs['heading']}\n{shown}\n\n{table.attrs['meaning']}\n"
     yield f"Wrote {out}."
 
 
@@ -107,7 +107,8 @@ def describe_study(study: Study) -> Iterator[str]:
         )
         table = table.loc[rows["term"].unique()[:_MAX_TERMS], rows["model"].unique()]
         shown = table.fillna("").rename_axis(index=None, columns=None).to_string()
-        yield f"\n{str(kind).capitalize()}s with 95% intervals\n{shown}"
+        yield f"\n{study.outcome.heading(str(kind))}, with 95% intervals\n{shown}"
+        yield "\n".join(["", *rows["meaning"].unique()])
 
 
 def _read_usable(files: Files, roles: Roles) -> Data:

@@ -1,7 +1,7 @@
 """The area under the ROC curve: its bootstrap interval and DeLong's test."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -77,7 +77,7 @@ def auc_interval(
     Parameters
     ----------
     y : array-like of shape (n,)
-        Two labels, of which the one that sorts last is the event.
+        Two labels. The event is the later, as declared or else as sorted.
     score : array-like of shape (n,)
         Higher where the event is thought more likely.
     n_resamples : int, default=1000
@@ -119,7 +119,7 @@ def delong_test(
     Parameters
     ----------
     y : array-like of shape (n,)
-        Two labels, of which the one that sorts last is the event.
+        Two labels. The event is the later, as declared or else as sorted.
     score_a, score_b : array-like of shape (n,)
         Higher where the event is thought more likely.
     groups : array-like of shape (n,), optional
@@ -210,4 +210,19 @@ def check_binary(
     check_consistent_length(labels, *values)
     for score in values:
         assert_all_finite(score, input_name="score")
-    return labels == classes[1], values
+    return labels == classes[declared_positions(y, classes)[1]], values
+
+
+def declared_positions(y: Any, classes: Any) -> np.ndarray:
+    """Return the positions that put `classes` in any order that `y` declares."""
+    dtype: Any = getattr(y, "dtype", None)
+    # An ordered categorical of pandas, or an Enum of Polars.
+    if not getattr(dtype, "ordered", type(dtype).__name__ == "Enum"):
+        return np.arange(len(classes))
+    places = pd.Index(list(dtype.categories)).get_indexer(classes)
+    if (places < 0).any():
+        raise DataError(
+            f"The order of y ({listing(dtype.categories)}) lacks some of the classes "
+            f"{listing(classes)}. Add them to its categories."
+        )
+    return np.argsort(places)

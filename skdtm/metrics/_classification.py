@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
 
 from skdtm.exceptions import DataError, listing
-from skdtm.metrics._auc import WeightedAUC
+from skdtm.metrics._auc import WeightedAUC, declared_positions
 from skdtm.metrics._bootstrap import (
     Estimate,
     bootstrap,
@@ -54,9 +54,9 @@ def classification_metrics(
     Parameters
     ----------
     y : array-like of shape (n,)
-        True labels.
+        True labels. An ordered categorical gives the order of the classes.
     proba : array-like of shape (n, n_classes) or (n,)
-        Probability of each class, or of the second of two.
+        Probability of each class, or of the later of two.
     classes : array-like, optional
         Label of each column of `proba`; by default the sorted labels of `y`.
     predicted : array-like of shape (n,), optional
@@ -85,7 +85,8 @@ def classification_metrics(
     scores = ClassScores(codes, table, chosen, list(labels), cut)
     patients = patient_codes(groups, len(codes))
     draws = bootstrap(scores, patients, n_resamples, random_state)
-    return interval_table(draws, len(codes) / (patients.max() + 1))
+    size = len(codes) / (patients.max() + 1)
+    return interval_table(draws, size if size > 1 else None)
 
 
 def expected_calibration_error(
@@ -100,10 +101,10 @@ def expected_calibration_error(
     Parameters
     ----------
     y : array-like of shape (n,)
-        True labels.
+        True labels. An ordered categorical gives the order of the classes.
     proba : array-like of shape (n, n_classes) or (n,)
-        Probability of each class, or of the second of two. With two classes the
-        second's probability is binned; with more, the most probable class's.
+        Probability of each class, or of the later of two. With two classes the
+        later's probability is binned; with more, the most probable class's.
     classes : array-like, optional
         Label of each column of `proba`; by default the sorted labels of `y`.
     n_bins : int, default=10
@@ -127,9 +128,9 @@ def ranked_probability_score(
     Parameters
     ----------
     y : array-like of shape (n,)
-        True labels.
+        True labels. An ordered categorical gives the order of the classes.
     proba : array-like of shape (n, n_classes)
-        Probability of each class, from the lowest to the highest.
+        Probability of each class. Unless `y` is ordered, the lowest comes first.
     classes : array-like, optional
         Label of each column of `proba`; by default the sorted labels of `y`.
 
@@ -147,6 +148,7 @@ class ClassScores:
 
     `codes` and `chosen` are positions in `labels`. A `cut` marks the outcome as
     ordinal, and is the last position below the event whose calibration is judged.
+    `ranks` stand in for the `rankings` of the probabilities in each AUC.
     """
 
     def __init__(
@@ -156,16 +158,18 @@ class ClassScores:
         chosen: np.ndarray,
         labels: Sequence[Any],
         cut: int | None = None,
+        ranks: np.ndarray | None = None,
     ) -> None:
         self.labels, self.ordinal = labels, cut is not None
         k = len(labels)
         self.losses = _row_losses(codes, proba, self.ordinal)
         self.cells = indicator(codes * k + chosen, k * k)
         scored = [1] if k == 2 else range(k)
-        self.aucs = [WeightedAUC(codes == c, proba[:, c]) for c in scored]
+        ranks = rankings(proba, cut) if ranks is None else ranks
+        self.aucs = [WeightedAUC(codes == c, ranks[:, c]) for c in scored]
         event, risk = judged_event(codes, proba, cut)
+        self.at_cut = WeightedAUC(event, ranks[:, -1]) if self.ordinal else None
         self.of_event: dict[str, Any] = {
-            **({"auc_at_cut": WeightedAUC(event, risk)} if self.ordinal else {}),
             "ece": WeightedECE(event, risk),
             "calibration_slope": WeightedRecalibration(event, risk, slope=True),
             "calibration_intercept": WeightedRecalibration(event, risk, slope=False),
@@ -173,21 +177,32 @@ class ClassScores:
 
     def leading(self, counts: np.ndarray) -> dict[str, np.ndarray]:
         """Compute only the two metrics that come first."""
-        return {
-            "nll": weighted_mean(counts, self.losses["nll"]),
-            "auc": mean_of_defined(np.array([auc(counts) for auc in self.aucs])),
-        }
+        nll = weighted_mean(counts, self.losses["nll"])
+        if self.at_cut is None:
+            return {"nll": nll, "auc": self._mean_auc(counts)}
+        return {"nll": nll, "auc_at_cut": self.at_cut(counts)}
+
+    def _mean_auc(self, counts: np.ndarray) -> np.ndarray:
+        return mean_of_defined(np.array([auc(counts) for auc in self.aucs]))
 
     def __call__(self, counts: np.ndarray) -> dict[str, np.ndarray]:
         k = len(self.labels)
         confusion = (counts @ self.cells).reshape(-1, k, k)
         return {
             **self.leading(counts),
+            **({"auc": self._mean_auc(counts)} if self.ordinal else {}),
             **{name: weighted_mean(counts, x) for name, x in self.losses.items()},
             **{name: score(counts) for name, score in self.of_event.items()},
             **({"weighted_kappa": _kappa(confusion)} if self.ordinal else {}),
             **_decisions(confusion, self.labels),
         }
+
+
+def rankings(proba: np.ndarray, cut: int | None) -> np.ndarray:
+    """Return the probability of each class, and last that of passing any `cut`."""
+    if cut is None:
+        return proba
+    return np.column_stack([proba, judged_event(np.zeros(len(proba)), proba, cut)[1]])
 
 
 def _row_losses(
@@ -254,9 +269,12 @@ def _decisions(confusion: np.ndarray, labels: Sequence[Any]) -> dict[str, np.nda
 
 
 def interval_table(
-    draws: Mapping[str, np.ndarray], rows_per_patient: float = 1.0
+    draws: Mapping[str, np.ndarray], rows_per_patient: float | None = None
 ) -> pd.DataFrame:
-    """Turn the arrays from `bootstrap` into values with 95% intervals."""
+    """Turn the arrays from `bootstrap` into values with 95% intervals.
+
+    `rows_per_patient` is None where the rows are independent.
+    """
     estimates = {}
     for name, values in draws.items():
         if TRIALS + name in draws:
@@ -272,10 +290,12 @@ def interval_table(
     return pd.DataFrame(estimates.values(), pd.Index(estimates, name="metric"))
 
 
-def _proportion(draws: np.ndarray, trials: float, rows_per_patient: float) -> Estimate:
+def _proportion(
+    draws: np.ndarray, trials: float, rows_per_patient: float | None
+) -> Estimate:
     """Apply Wilson's interval to the number of trials that are independent."""
     share = draws[0]
-    if rows_per_patient > 1:
+    if rows_per_patient is not None:
         variance = mean_of_defined((draws[1:] - share) ** 2)
         if variance > 0 and 0 < share < 1:
             trials = min(trials, share * (1 - share) / variance)
@@ -305,9 +325,10 @@ def encode(y: ArrayLike, classes: pd.Index) -> np.ndarray:
 def check_probabilities(
     y: ArrayLike, proba: ArrayLike, classes: ArrayLike | None
 ) -> tuple[np.ndarray, np.ndarray, pd.Index]:
-    """Return class positions, one column of probabilities a class, and the classes."""
+    """Return class positions, their probabilities and the classes, lowest first."""
     table = check_array(proba, ensure_2d=False, dtype=float, input_name="proba")
-    if table.ndim == 1:
+    of_event = table.ndim == 1
+    if of_event:
         table = np.column_stack([1 - table, table])
     if table.min() < -1e-6 or not np.allclose(table.sum(axis=1), 1, atol=1e-4):
         raise DataError("proba must hold probabilities that sum to one in each row.")
@@ -320,6 +341,10 @@ def check_probabilities(
             f"proba has {table.shape[1]} columns for the classes {listing(labels)}. "
             "Pass the label of each column as classes=."
         )
+    order = declared_positions(y, labels)
+    labels = labels[order]
+    if classes is not None or not of_event:
+        table = table[:, order]
     codes = encode(y, labels)
     check_consistent_length(codes, table)
     return codes, table, labels

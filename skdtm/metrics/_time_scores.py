@@ -12,15 +12,16 @@ from skdtm.metrics._survival_errors import _brats_class, brier_terms
 
 
 class ErrorScores:
-    """How far predicted numbers lie from observed ones."""
+    """How far predicted numbers lie from observed ones, and how they `rank`."""
 
-    def __init__(self, observed: np.ndarray, predicted: np.ndarray) -> None:
+    def __init__(
+        self, observed: np.ndarray, predicted: np.ndarray, rank: np.ndarray
+    ) -> None:
         self.centred = observed - observed.sum() / max(len(observed), 1)
         self.squared = (predicted - observed) ** 2
         self.order = np.argsort(self.squared)
         self.levels = [
-            np.unique(values, return_inverse=True)[1]
-            for values in (observed, predicted)
+            np.unique(values, return_inverse=True)[1] for values in (observed, rank)
         ]
 
     def leading(self, counts: np.ndarray) -> dict[str, np.ndarray]:
@@ -37,7 +38,8 @@ class ErrorScores:
         half, ordered = total[:, None] / 2, np.r_[self.squared[self.order], np.nan]
         middle = ordered[(running < half).sum(1)] + ordered[(running <= half).sum(1)]
         a, b = (_centred_ranks(counts, levels) for levels in self.levels)
-        spreads = np.vecdot(counts * a, a) * np.vecdot(counts * b, b)
+        # Predictions that are all alike have no correlation with the outcome.
+        spreads = np.vecdot(counts * a, a) * np.vecdot(counts * b, b).clip(1e-12)
         return {
             **scores,
             "mae": weighted_mean(counts, np.sqrt(self.squared)),
@@ -56,6 +58,7 @@ def _centred_ranks(counts: np.ndarray, levels: np.ndarray) -> np.ndarray:
 class SurvivalScores:
     """Every survival metric that one model's predictions allow.
 
+    `risks` has two columns, to rank patients overall and by the `horizon`.
     `survival` has a column for each of `times`, among which is `horizon`. The
     censoring distribution is estimated once, and not again in each resample.
     """
@@ -63,22 +66,20 @@ class SurvivalScores:
     def __init__(
         self,
         y: np.ndarray,
-        risk: np.ndarray,
+        risks: np.ndarray,
         times: np.ndarray,
         horizon: float,
         survival: np.ndarray | None,
         median: np.ndarray | None,
         nll: np.ndarray | None,
     ) -> None:
-        self.time, self.event, self.risk, self.nll = y["time"], y["event"], risk, nll
+        self.time, self.event, self.nll = y["time"], y["event"], nll
+        self.risk, risk_by_then = risks.T
         weight = np.zeros(len(y))
         weight[self.event] = censoring_weights(y, self.time[self.event])
         self.uno = weight**2 * (self.time < times[-1])
         early = self.time <= horizon
         self.at_horizon = np.where(early, weight, 1)
-        risk_by_then = (
-            risk if survival is None else -survival[:, times == horizon][:, 0]
-        )
         self.auc = WeightedAUC(early, risk_by_then)
 
         self.briers = {}
@@ -95,7 +96,7 @@ class SurvivalScores:
         self.errors = self.same_class = None
         if median is not None:
             true, said = self.time[self.event], median[self.event]
-            self.errors = ErrorScores(true, said)
+            self.errors = ErrorScores(true, said, -self.risk[self.event])
             # The challenge's classes are in days, and end at 450.
             if times[-1] > 450:
                 self.same_class = _brats_class(true) == _brats_class(said)

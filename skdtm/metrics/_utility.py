@@ -17,7 +17,7 @@ def net_benefit(y: ArrayLike, risk: ArrayLike, thresholds: ArrayLike) -> np.ndar
     Parameters
     ----------
     y : array-like of shape (n,)
-        Two labels, of which the one that sorts last is the event.
+        Two labels. The event is the later, as declared or else as sorted.
     risk : array-like of shape (n,)
         Predicted probability of the event.
     thresholds : array-like of shape (n_thresholds,)

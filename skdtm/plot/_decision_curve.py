@@ -54,7 +54,7 @@ class DecisionCurveDisplay:
         Parameters
         ----------
         y : array-like of shape (n,)
-            Two labels, of which the one that sorts last is the event.
+            Two labels. The event is the later, as declared or else as sorted.
         risks : mapping of str to array-like of shape (n,)
             Each model's held-out probability of the event.
         thresholds : array-like, optional

@@ -53,7 +53,7 @@ class ReliabilityDisplay:
         Parameters
         ----------
         y : array-like of shape (n,)
-            Two labels, of which the one that sorts last is the event.
+            Two labels. The event is the later, as declared or else as sorted.
         risks : mapping of str to array-like of shape (n,)
             Each model's held-out probability of the event.
         n_bins : int, default=10

@@ -1,10 +1,8 @@
 """The file format of saved studies and folds: JSON and plain arrays in a zip."""
 
 import json
-import zlib
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
 
 import numpy as np
 import pandas as pd
@@ -14,7 +12,7 @@ from skdtm.io._atomic import atomic_write
 
 # Raise this when a change stops older versions from reading new files. `read` must
 # go on opening every earlier format: tests/study/data holds one file of each.
-FORMAT = 1
+FORMAT = 2
 
 
 def write(path: Path, kind: str, content: dict[str, Any]) -> None:
@@ -43,12 +41,15 @@ def read(path: Path, kind: str) -> dict[str, Any]:
     foreign = f"{path} is damaged, or is not a {kind} saved by skdtm."
     with path.open("rb") as file:
         try:
-            arrays = np.lib.npyio.NpzFile(file, allow_pickle=False)
+            arrays: Any = np.lib.npyio.NpzFile(file, allow_pickle=False)
+            # NumPy may stop reading an array before its checksum is reached.
+            if (name := arrays.zip.testzip()) is not None:
+                raise ValueError(f"The checksum of {name} is wrong.")
             header = json.loads(arrays["header"].tobytes())
             if header["skdtm"] == kind and header["format"] <= FORMAT:
                 text = arrays["content"].tobytes()
                 return json.loads(text, object_hook=lambda d: _unpack(d, arrays))
-        except (BadZipFile, zlib.error, KeyError, ValueError, EOFError) as error:
+        except Exception as error:  # A changed byte can raise nearly any kind.
             raise DataError(foreign) from error
     if header["skdtm"] != kind:
         raise DataError(foreign)

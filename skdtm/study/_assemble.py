@@ -15,8 +15,9 @@ from skdtm.study import _scoring
 from skdtm.study._candidates import Candidate
 from skdtm.study._cohort import KEPT, Cohort
 from skdtm.study._describe import as_levels, describe, readable
-from skdtm.study._maps import join_maps
+from skdtm.study._maps import join_maps, read_scans
 from skdtm.study._outcomes import Classes
+from skdtm.study._privacy import patient_codes, rare_terms
 from skdtm.study._ratios import adjusted_ratios, brant_test
 from skdtm.study._run import Plan, Results
 from skdtm.study._splits import Fold
@@ -25,7 +26,7 @@ from skdtm.study._study import Study
 _SUMMARY = ["term", "coef", "se", "ratio", "ci_low", "ci_high", "p"]
 _AUTO_SUBGROUPS, _SUBGROUP_LEVELS = 4, 6
 # Set by the study itself, or without effect on results.
-_UNREPORTED = {"verbose", "n_jobs", "cross_fit", "classes"}
+_UNREPORTED = {"verbose", "n_jobs", "cross_fit", "n_imputations", "classes", "device"}
 _WORD = re.compile(r"[\w +-]{1,40}")
 
 
@@ -53,8 +54,14 @@ class Assembly:
             [self._predictions(c, folds) for c in self.results], ignore_index=True
         )
         n_resamples = self.settings["n_resamples"]
-        draws = _scoring.resample(plan.outcome, predictions, n_resamples, plan.seed)
         null = next(c.name for c in self.results if c.role == "null")
+        if isinstance(plan.outcome, Classes) and not outside:
+            # Where classes are even, each training fold's commonest class is the one
+            # that is rarer among its held-out patients. Chance would beat that guess.
+            commonest = predictions["observed"].mode()[0]
+            predictions.loc[predictions["model"] == null, "predicted"] = commonest
+        ranked = _scoring.ranked(plan.outcome, predictions, null)
+        draws = _scoring.resample(plan.outcome, ranked, n_resamples, plan.seed)
         # Its predictions differ only between folds, so this slope means nothing.
         draws[null].pop("calibration_slope", None)
 
@@ -63,30 +70,48 @@ class Assembly:
             self.status[side],
         )
         outcome = self._outcome_columns(side)
-        left_out = self.given.who[side][status != KEPT]
-        tested = predictions[predictions["model"] != null]
-        labels = _subgroup_labels(table[status == KEPT], self.subgroups)
+        patients = self._patients(side, status == KEPT)
+        who = self.given.who[side].assign(reason=status, patient=patients)
+        tested, kept = ranked[ranked["model"] != null], status == KEPT
+        ratios = self._ratios({} if outside else folds)
+        brant = self._proportional_odds(table[kept], patients[kept], outside)
+        terms = [*ratios["term"], *brant.get("term", [])]
+        settings = {
+            "n_rows": len(table),
+            "n_folds": len(folds),
+            "levelled_by": null,
+            "rare_terms": rare_terms(terms, table[kept], patients[kept]),
+        }
+        labels = _subgroup_labels(table[kept], self.subgroups)
         has_outside = not outside and plan.folds[-1].outside
         return Study(
             outcome=plan.outcome,
             models={c.name: _record(c) for c in self.results},
-            settings={**self.settings, "n_rows": len(table), "n_folds": len(folds)},
+            settings=self.settings | settings,
             predictions=predictions,
             draws=draws,
-            odds_ratios=self._ratios({} if outside else folds),
-            proportional_odds=self._proportional_odds(table[status == KEPT], outside),
+            odds_ratios=ratios,
+            proportional_odds=brant,
             subgroups=_scoring.subgroup_table(
                 plan.outcome, tested, labels, n_resamples, plan.seed
             ),
-            cohort=describe(pd.concat([outcome, table], axis=1), status),
-            excluded=left_out[["id", "row"]]
-            .assign(reason=status[status != KEPT])
-            .reset_index(drop=True),
+            cohort=describe(pd.concat([outcome, table], axis=1), status, patients),
+            excluded=who.loc[~kept, ["id", "row", "reason", "patient"]].reset_index(
+                drop=True
+            ),
             flags=self.flags,
             history=self._history(folds),
             maps={c.name: m for c in self.results if (m := self._maps(c, folds))},
             outside=self.study(outside=True) if has_outside else None,
         )
+
+    def _patients(self, side: np.ndarray, kept: np.ndarray) -> np.ndarray:
+        """Code the patient behind each row; only those kept have been linked."""
+        given, linked = self.given.who[side], self.plan.cohort.who
+        codes = patient_codes(given.assign(group=given.get("group", given["id"])))
+        own = linked[linked["outside"] == given["outside"].iloc[0]]
+        codes[kept] = len(codes) + patient_codes(own)
+        return codes
 
     def _predictions(
         self, candidate: Candidate, folds: dict[int, Fold]
@@ -125,21 +150,25 @@ class Assembly:
                 tables.append(
                     adjusted_ratios(candidate, X, y, scores, numbers[first], groups)
                 )
-        found = [table for table in tables if table is not None and len(table)]
+        found = [
+            table
+            for table in tables
+            if table is not None and table["coef"].notna().any()
+        ]
         if not found:
             return pd.DataFrame(
                 columns=["model", "imaging", *_SUMMARY, "kind", "meaning"]
             )
         return pd.concat(found, ignore_index=True)
 
-    def _proportional_odds(self, table: pd.DataFrame, outside: bool) -> pd.DataFrame:
-        outcome, groups = self.plan.outcome, self.plan.cohort.groups
+    def _proportional_odds(
+        self, table: pd.DataFrame, patients: np.ndarray, outside: bool
+    ) -> pd.DataFrame:
+        outcome = self.plan.outcome
         if outside or not isinstance(outcome, Classes) or outcome.kind != "ordinal":
             return pd.DataFrame()
         # The test takes rows to be independent, so a patient gives only the first.
-        rows = np.arange(len(table))
-        if groups is not None:
-            rows = np.unique(groups[rows], return_index=True)[1]
+        rows = np.unique(patients, return_index=True)[1]
         return brant_test(table.iloc[rows], outcome, self.plan.y[rows])
 
     def _history(self, folds: dict[int, Fold]) -> pd.DataFrame:
@@ -152,11 +181,17 @@ class Assembly:
         return table.reset_index(level=[0, 1]).reset_index(drop=True)
 
     def _maps(self, candidate: Candidate, folds: dict[int, Fold]) -> Any:
-        parts, rows = [], self.plan.cohort.who["row"].to_numpy()
+        plan, parts = self.plan, []
+        rows = plan.cohort.who["row"].to_numpy()
         for i, fold in folds.items():
-            request = self.plan.map_request(candidate, fold)
+            request = plan.map_request(candidate, fold)
             if request and (maps := self.results[candidate][i]["maps"]):
-                parts.append((rows[fold.test[request.rows]], maps))
+                explained = fold.test[request.rows]
+                n_shown = np.isin(
+                    explained, plan.sample(candidate)[: plan.n_scans]
+                ).sum()
+                scans = read_scans(maps, plan.cohort.X.iloc[explained[:n_shown]])
+                parts.append((rows[explained], {**maps, "scans": scans}))
         return join_maps(parts)
 
 
@@ -199,12 +234,20 @@ def _subgroup_labels(
         column = as_levels(table[name], 2 if names is None else _SUBGROUP_LEVELS)
         if names is not None:
             numeric = column.dtype != "category"
-            labels[name] = pd.qcut(column, 3, duplicates="drop") if numeric else column
+            labels[name] = _thirds(column) if numeric else column
         elif column.dtype == "category" and 1 < column.nunique() <= _SUBGROUP_LEVELS:
             labels[name] = column
             if len(labels) == _AUTO_SUBGROUPS:
                 break
     return labels
+
+
+def _thirds(column: pd.Series) -> pd.Series:
+    """Cut at the tertiles; the outer ends stay open, as each is one patient's value."""
+    cuts = column.quantile([1 / 3, 2 / 3]).unique()
+    edges = [f"{cut:.6g}" for cut in cuts]
+    names = [f"≤ {edges[0]}", *[" to ".join(edges)] * (len(cuts) - 1), f"> {edges[-1]}"]
+    return pd.cut(column, [-np.inf, *cuts, np.inf], labels=names)
 
 
 def _record(candidate: Candidate) -> dict[str, Any]:

@@ -15,29 +15,31 @@ from skdtm.preprocessing._encoder import TableEncoder
 from skdtm.study._outcomes import Classes, Outcome, Survival
 
 
-def null_model(outcome: Outcome) -> Any:
+def null_model(outcome: Outcome, device: str) -> Any:
     """Return the model that knows nothing about a patient."""
     if isinstance(outcome, Survival):
-        return SurvivalCNNRegressor()
+        return SurvivalCNNRegressor(device=device)
     return DummyClassifier() if isinstance(outcome, Classes) else DummyRegressor()
 
 
-def regression_model(outcome: Outcome, n_features: int, y: np.ndarray) -> Any:
-    """Return a regression on the table, if there is one that would not overfit.
+def regression_model(
+    outcome: Outcome, n_features: int, y: np.ndarray, device: str
+) -> Any:
+    """Return a regression on the table, with a penalty wherever it could overfit.
 
     An overfitted baseline would make any model look good.
     """
-    narrow = n_features <= len(y) / 10
     if isinstance(outcome, Survival):
-        return SurvivalCNNRegressor() if narrow else None
+        return SurvivalCNNRegressor(device=device)
     if not isinstance(outcome, Classes):
         return make_pipeline(Encode(), RidgeCV(np.logspace(-2, 4, 13)))
-    if narrow and outcome.kind != "nominal":
-        return DTMClassifier()
+    if outcome.kind != "nominal":
+        return DTMClassifier(device=device)
     # This prior gives the log odds a variance of about two, however wide the table.
-    ridge = LogisticRegression(C=2 / n_features, max_iter=1000)
+    variance = 2 / n_features
+    ridge = make_pipeline(Prior(variance), LogisticRegression(max_iter=1000))
     if np.unique_counts(outcome.codes(y)).counts.min() >= 10:
-        grid = {"C": (ridge.C * np.logspace(-1, 2, 7)).tolist()}
+        grid = {"prior__variance": (variance * np.logspace(-1, 2, 7)).tolist()}
         ridge = GridSearchCV(ridge, grid, scoring="neg_log_loss", cv=3)
     return make_pipeline(Encode(), ridge)
 
@@ -53,3 +55,22 @@ class Encode(TransformerMixin, BaseEstimator):
     def transform(self, X: pd.DataFrame) -> np.ndarray:
         """Encode the rows."""
         return self.encoder_.transform(X)
+
+
+class Prior(TransformerMixin, BaseEstimator):
+    """Scale the terms so that a unit ridge penalty is a prior of this variance.
+
+    scikit-learn calls the penalty `C` before version 1.10, and `alpha` from then on.
+    """
+
+    def __init__(self, variance: float = 1.0) -> None:
+        self.variance = variance
+
+    def fit(self, X: np.ndarray, y: Any = None) -> Self:
+        """Fix the scale."""
+        self.scale_ = np.sqrt(self.variance)
+        return self
+
+    def transform(self, X: np.ndarray) -> np.ndarray:
+        """Scale the terms."""
+        return X * self.scale_

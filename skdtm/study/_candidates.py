@@ -32,7 +32,8 @@ class Candidate:
 
     The `role` is "model" for the user's own, "twin" for one of those without its
     scans, "regression" for a plain model of the table, or "null". `same` says
-    whether the `baseline` is this very model without its scans.
+    whether the `baseline` is this very model without its scans. `n_imputations` is
+    the model's own setting, which its folds go without.
     """
 
     name: str
@@ -42,6 +43,7 @@ class Candidate:
     role: str = "model"
     baseline: "Candidate | None" = None
     same: bool = False
+    n_imputations: int | None = None
 
     @property
     def final(self) -> Any:
@@ -111,9 +113,13 @@ def add_baselines(
     models: list[Candidate], features: list[str], outcome: Outcome, y: np.ndarray
 ) -> list[Candidate]:
     """Set each model's baseline, and return the models followed by the baselines."""
-    null = Candidate("null", null_model(outcome), [], [], "null")
+    # The baselines use a GPU only if all of the user's networks may.
+    devices = [m.final.device for m in models if isinstance(m.final, NetworkEstimator)]
+    device = "cpu" if "cpu" in devices or not devices else devices[0]
+    null = Candidate("null", null_model(outcome, device), [], [], "null")
     regression = null
-    if features and (plain := regression_model(outcome, len(features), y)):
+    if features:
+        plain = regression_model(outcome, len(features), y, device)
         regression = Candidate("table only", plain, features, [], "regression", null)
     for model in models:
         twin = _twin(model, features, null) if model.scans else None
@@ -124,6 +130,7 @@ def add_baselines(
 
 def prepare(candidate: Candidate, outcome: Outcome, seed: int) -> None:
     """Seed a model, and spare it the work that a fold does not need."""
+    candidate.n_imputations = getattr(candidate.final, "n_imputations", None)
     for part in _estimators(candidate.estimator):
         if getattr(part, "random_state", seed) is None:
             part.random_state = seed
@@ -131,8 +138,8 @@ def prepare(candidate: Candidate, outcome: Outcome, seed: int) -> None:
             part.cv = seeded_splitter(part.cv, seed)
         if isinstance(part, NetworkEstimator):
             part.verbose = 0
-        if hasattr(part, "cross_fit"):
-            part.cross_fit = 0
+        for setting in {"cross_fit", "n_imputations"} & vars(part).keys():
+            setattr(part, setting, 0)
     final = candidate.final
     ranked = isinstance(outcome, Classes) and outcome.kind != "nominal"
     if ranked and getattr(final, "classes", ()) is None:

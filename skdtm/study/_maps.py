@@ -1,7 +1,7 @@
 """Explain held-out patients while their fold's model exists, and keep little."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -11,29 +11,39 @@ from torch.nn.functional import interpolate
 
 from skdtm._wrappers import unwrap
 from skdtm.explain import AttentionRelevance, DeepSHAP, Occlusion
+from skdtm.io._grid import Grid
+from skdtm.io._normalize import Scaling
+from skdtm.io._scan_cells import is_scan_column, scan_key
+from skdtm.io._scan_loader import ScanLoader
 from skdtm.nn import ConvBackbone
-from skdtm.study._describe import MIN_GROUP
+from skdtm.preprocessing._frame import as_frame
 from skdtm.study._outcomes import Classes, Outcome
 
 MAX_EXPLAINED = 120
-_MAP_SIDE, _SCAN_SIDE = 24, 96
+_MAP_SIDE, _OVERLAY_SIDE, _SCAN_SIDE = 24, 48, 96
 
 
 @dataclass(frozen=True)
 class MapRequest:
-    """Which held-out `rows` to explain; the first `n_scans` also keep their scan."""
+    """Which held-out `rows` to explain; `mean_scan` if they are enough patients."""
 
     explainer: Callable[[Any], Any] | str
     rows: np.ndarray
-    n_scans: int
+    mean_scan: bool
 
 
 def explain_fold(
     request: MapRequest, model: Any, X: pd.DataFrame, outcome: Outcome
 ) -> dict[str, Any] | None:
-    """Return coarse maps, their mean scan, and the scans that were asked for."""
-    final, _ = unwrap(model, X[:1])
-    if not len(request.rows) or not getattr(final, "image_columns_", None):
+    """Return coarse maps, their mean scan, and how to read the scans again.
+
+    No patient's scan is kept, so a fold is the same whether or not any is shown.
+    """
+    if not len(request.rows):
+        return None
+    X = X.iloc[request.rows]
+    final, inputs = unwrap(model, X)
+    if not getattr(final, "image_columns_", None):
         return None
     target = None
     if isinstance(outcome, Classes) and outcome.kind != "nominal":
@@ -46,22 +56,59 @@ def explain_fold(
     explainer = request.explainer
     if isinstance(explainer, str):
         explainer = _default_explainer(final)
-    explanation = explainer(model).explain(X.iloc[request.rows], target=target)
+    explanation = explainer(model).explain(X, target=target)
     maps = explanation.maps
     if maps is None:
         return None
-    coarse, fine = (
-        np.minimum(maps.shape[1:], side) for side in (_MAP_SIDE, _SCAN_SIDE)
-    )
+    fine = np.minimum(maps.shape[1:], _SCAN_SIDE)
     scans = np.stack([resize(explanation.anatomy(i), fine) for i in range(len(maps))])
     return {
         "method": explanation.details["method"].iloc[0],
         "extent": np.multiply(explanation.voxel_size, maps.shape[1:]),
-        "maps": resize(maps, coarse),
-        "anatomy": scans.mean(axis=0) if len(scans) >= MIN_GROUP else None,
-        "scans": scans[: request.n_scans],
-        "overlays": resize(maps[: request.n_scans], fine),
+        "maps": resize(maps, np.minimum(maps.shape[1:], _OVERLAY_SIDE)),
+        "anatomy": scans.mean(axis=0) if request.mean_scan else None,
+        "grid": asdict(final.loader_.grid_),
+        "scaling": asdict(final.loader_.scalings_[0]),
+        **_sources(final, inputs, X, scans),
     }
+
+
+def _sources(
+    model: Any, inputs: Any, X: pd.DataFrame, scans: np.ndarray
+) -> dict[str, Any]:
+    """Name the columns of X behind the first channel and its mask.
+
+    Where the user's own code stands between, return the scans instead. Such a fold is
+    never written to disk.
+    """
+    inputs = as_frame(model, inputs, reset=False)
+    roles = {"image": model.image_columns_[0], "mask": model.mask_column_}
+    scan_columns = [name for name in X if is_scan_column(X[name])]
+    keys = {tuple(map(scan_key, X[name])): name for name in scan_columns}
+    found = {
+        role: keys.get(tuple(map(scan_key, inputs[column])))
+        for role, column in roles.items()
+        if column is not None
+    }
+    return {"scans": scans} if None in found.values() or callable(model.mask) else found
+
+
+def read_scans(fold: dict[str, Any], X: pd.DataFrame) -> np.ndarray:
+    """Return the scans of a fold's first explained rows, `X`, as its model saw them."""
+    if "scans" in fold:
+        return fold["scans"][: len(X)]
+    loader = ScanLoader()
+    loader.grid_ = Grid(**{key: _tuples(value) for key, value in fold["grid"].items()})
+    loader.scalings_ = [Scaling(**fold["scaling"])]
+    fine = np.minimum(loader.grid_.shape, _SCAN_SIDE)
+    if X.empty:
+        return np.zeros((0, *fine), np.float32)
+    stack = loader.load(X[[fold["image"]]], X[fold["mask"]] if "mask" in fold else None)
+    return np.stack([resize(stack[np.array([i])][0, 0], fine) for i in range(len(X))])
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value
 
 
 def _default_explainer(model: Any) -> Callable[[Any], Any]:
@@ -78,10 +125,11 @@ def join_maps(
     if not parts:
         return None
     first = parts[0][1]
-    coarse, fine = first["maps"].shape[1:], first["scans"].shape[1:]
+    coarse = np.minimum(first["maps"].shape[1:], _MAP_SIDE)
+    fine = first["scans"].shape[1:]
     means = [resize(p["anatomy"], fine) for _, p in parts if p["anatomy"] is not None]
 
-    def joined(key: str, shape: Sequence[int]) -> np.ndarray:
+    def joined(key: str, shape: Any) -> np.ndarray:
         return np.concatenate([resize(part[key], shape) for _, part in parts])
 
     return {
@@ -92,7 +140,9 @@ def join_maps(
         "anatomy": np.mean(means, axis=0) if means else np.zeros(fine, np.float32),
         "shown": np.concatenate([rows[: len(p["scans"])] for rows, p in parts]),
         "scans": joined("scans", fine),
-        "overlays": joined("overlays", fine),
+        "overlays": np.concatenate(
+            [resize(p["maps"][: len(p["scans"])], fine) for _, p in parts]
+        ),
     }
 
 

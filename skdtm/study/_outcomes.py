@@ -8,12 +8,21 @@ import pandas as pd
 from sklearn.base import is_regressor
 
 from skdtm._wrappers import unwrap
+from skdtm.exceptions import listing
 from skdtm.metrics._calibration import judged_event
-from skdtm.metrics._classification import ClassScores, encode
+from skdtm.metrics._classification import ClassScores, encode, rankings
 from skdtm.metrics._kaplan_meier import step_values
 from skdtm.metrics._time_scores import ErrorScores, SurvivalScores
 
 Columns = dict[str, np.ndarray]
+
+# Begins the names of the columns that `with_ranks` adds to the predictions.
+RANK = "rank "
+
+
+def ranks(frame: pd.DataFrame) -> np.ndarray:
+    """Return an outcome's `rankings`, as they are compared across folds."""
+    return frame.filter(regex=f"^{RANK}").to_numpy()
 
 
 @dataclass(frozen=True)
@@ -42,7 +51,16 @@ class Classes:
             return self.name  # itself a condition, such as "mrs > 2"
         if self.cut is None:
             return f"{self.name} = {self.labels[-1]}"
-        return f"{self.name} > {self.labels[self.cut]}"
+        return f"{self.name} {self._sides[1]}"
+
+    def heading(self, kind: str) -> str:
+        """Say of which event a kind of ratio, or a coefficient, is."""
+        event = self.event
+        if self.kind == "ordinal":
+            ends = f"from {self.labels[0]} towards {self.labels[-1]}"
+            event = f"a higher {self.name} ({ends})"
+        short = "stopping short of " * (kind == "hazard ratio")
+        return _heading(kind, short + event)
 
     def codes(self, labels: Any) -> np.ndarray:
         """Return the position of each label."""
@@ -78,17 +96,31 @@ class Classes:
         """Return who had the `event`, and its predicted probability."""
         return judged_event(self.codes(frame["observed"]), self.proba(frame), self.cut)
 
+    def rankings(self, frame: pd.DataFrame) -> np.ndarray:
+        """Return what ranks patients for each class; the last is for the `event`."""
+        return rankings(self.proba(frame), self.cut)
+
     def scores(self, frame: pd.DataFrame) -> ClassScores:
         """Prepare to score resamples of one model's predictions."""
         codes, chosen = self.codes(frame["observed"]), self.codes(frame["predicted"])
-        return ClassScores(codes, self.proba(frame), chosen, self.labels, self.cut)
+        proba = self.proba(frame)
+        return ClassScores(codes, proba, chosen, self.labels, self.cut, ranks(frame))
 
     def verdicts(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Put the truth and the prediction into the same few words."""
         if self.cut is None:
             return frame[["observed", "predicted"]].astype(str)
         event, risk = self.risk(frame)
-        return _sides(frame, event, risk > 0.5, self.labels[self.cut])
+        return _verdicts(frame, event, risk > 0.5, self._sides)
+
+    @property
+    def _sides(self) -> list[str]:
+        """Words for the classes up to the cut, and for those beyond it."""
+        end, labels = (self.cut or 0) + 1, self.labels
+        if isinstance(labels[0], str) or labels == sorted(labels):
+            return [f"≤ {labels[end - 1]}", f"> {labels[end - 1]}"]
+        # Numbers in an order of their own would make "> 2" say something else.
+        return [f"in {{{listing(side)}}}" for side in (labels[:end], labels[end:])]
 
     @property
     def _columns(self) -> list[str]:
@@ -103,6 +135,11 @@ class Survival:
     times: list[float]
     cut: float
     kind = "survival"
+
+    def heading(self, kind: str) -> str:
+        """Say of which event a kind of ratio, or a coefficient, is."""
+        event = "the event" if kind == "hazard ratio" else "longer survival"
+        return _heading(kind, event)
 
     def strata(self, y: np.ndarray) -> np.ndarray:
         """Return what folds should share evenly."""
@@ -145,11 +182,17 @@ class Survival:
             return None
         return frame[self._columns].to_numpy()
 
+    def rankings(self, frame: pd.DataFrame) -> np.ndarray:
+        """Return what ranks patients by their risk: overall, and by the cut."""
+        risk = frame["risk"]
+        at_cut = frame.get(self._columns[self.times.index(self.cut)], -risk)
+        return np.column_stack([risk, (-at_cut).fillna(risk)])
+
     def scores(self, frame: pd.DataFrame) -> SurvivalScores:
         """Prepare to score resamples of one model's predictions."""
         return SurvivalScores(
             self.target(frame),
-            frame["risk"].to_numpy(),
+            ranks(frame),
             np.array(self.times),
             self.cut,
             self.curves(frame),
@@ -161,7 +204,7 @@ class Survival:
         """Say who outlived the cut; those censored before it are left out."""
         frame = frame[frame["event"] | (frame["time"] > self.cut)]
         late, said = frame["time"] > self.cut, frame["predicted"] > self.cut
-        return _sides(frame, late, said, f"{self.cut:g}")
+        return _verdicts(frame, late, said, [f"≤ {self.cut:g}", f"> {self.cut:g}"])
 
     @property
     def _columns(self) -> list[str]:
@@ -187,9 +230,18 @@ class Number:
         """Predict held-out rows."""
         return {"predicted": np.asarray(model.predict(X), dtype=float).ravel()}
 
+    def heading(self, kind: str) -> str:
+        """Say of which event a kind of ratio, or a coefficient, is."""
+        return _heading(kind, f"a higher {self.name}")
+
+    def rankings(self, frame: pd.DataFrame) -> np.ndarray:
+        """Return what ranks patients."""
+        return frame[["predicted"]].to_numpy()
+
     def scores(self, frame: pd.DataFrame) -> ErrorScores:
         """Prepare to score resamples of one model's predictions."""
-        return ErrorScores(frame["observed"].to_numpy(), frame["predicted"].to_numpy())
+        observed, predicted = frame[["observed", "predicted"]].to_numpy().T
+        return ErrorScores(observed, predicted, ranks(frame)[:, 0])
 
 
 Outcome = Classes | Survival | Number
@@ -202,8 +254,14 @@ def _given(frame: pd.DataFrame, column: str) -> np.ndarray | None:
     return frame[column].to_numpy()
 
 
-def _sides(frame: pd.DataFrame, true: Any, said: Any, cut: Any) -> pd.DataFrame:
-    words = np.array([f"≤ {cut}", f"> {cut}"])
+def _heading(kind: str, event: str) -> str:
+    if kind in ("no ratio", "coefficient"):
+        return f"Coefficients towards {event}"
+    return f"{kind.capitalize()}s of {event}"
+
+
+def _verdicts(frame: pd.DataFrame, true: Any, said: Any, names: Any) -> pd.DataFrame:
+    words = np.array(names)
     sides = {"observed": true, "predicted": said}
     return pd.DataFrame(
         {name: words[np.asarray(side, int)] for name, side in sides.items()},

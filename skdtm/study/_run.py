@@ -2,29 +2,32 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from joblib import effective_n_jobs
+from joblib import effective_n_jobs, parallel_config
 from sklearn.base import clone
 from sklearn.utils.parallel import Parallel, delayed
 from tqdm.auto import tqdm
 
 import skdtm
-from skdtm.exceptions import DataError, DataWarning
+from skdtm.exceptions import DataError, DataWarning, listing
 from skdtm.io._atomic import atomic_write
 from skdtm.io._scan_cells import is_missing
 from skdtm.study import _archive
 from skdtm.study._candidates import Candidate, single_job
 from skdtm.study._cohort import Cohort, scan_contents
-from skdtm.study._fingerprint import fingerprint
+from skdtm.study._fingerprint import UnpinnedError, environment, fingerprint
 from skdtm.study._fit import Job
 from skdtm.study._maps import MAX_EXPLAINED, MapRequest
 from skdtm.study._outcomes import Outcome
+from skdtm.study._outputs import clear_reports
+from skdtm.study._privacy import patient_codes, too_few
 from skdtm.study._splits import Fold
 
 Results = dict[Candidate, list[dict[str, Any]]]
@@ -64,16 +67,18 @@ class Plan:
     def run(self, n_jobs: int | None, out: Path | None, verbose: bool) -> Results:
         """Return each model's results, fold by fold."""
         tasks = [(c, fold) for fold in self.folds for c in self.candidates]
-        paths = [] if out is None else self._paths(tasks, out / "folds")
+        paths = {} if out is None else self._paths(tasks, out / "folds")
         done = {}
-        for i, path in enumerate(paths):
+        for i, path in paths.items():
             # A fold that is absent or damaged is simply fitted again.
-            with suppress(FileNotFoundError, DataError):
-                done[i] = _archive.read(path, "fold")
+            with suppress(OSError, DataError):
+                done[i] = _archive.read(path, f"fold {path.stem}")
 
         parallel = effective_n_jobs(n_jobs) > 1
         todo = [i for i in range(len(tasks)) if i not in done]
-        calls = (delayed(_run)(i, self._job(*tasks[i], parallel)) for i in todo)
+        calls = (
+            delayed(_run)(i, self._job(*tasks[i], parallel), parallel) for i in todo
+        )
         finished = Parallel(n_jobs, batch_size=1, return_as="generator_unordered")(
             calls
         )
@@ -89,10 +94,12 @@ class Plan:
             disable=not verbose,
         ) as progress:
             for i, result in finished:
-                if paths:
-                    _archive.write(paths[i], "fold", result)
+                if i in paths:
+                    _archive.write(paths[i], f"fold {paths[i].stem}", result)
                 done[i] = result
                 progress.update(counted[i])
+        if out is not None:
+            clear_reports(out)
         step = len(self.candidates)
         return {
             candidate: [done[i] for i in range(start, len(tasks), step)]
@@ -108,13 +115,17 @@ class Plan:
             or fold.outside
         ):
             return None
+        sample = self.sample(candidate)
+        sample = sample[np.isin(sample, fold.test)]
+        enough = not too_few(patient_codes(self.cohort.who)[sample])
+        return MapRequest(self.explainer, np.searchsorted(fold.test, sample), enough)
+
+    def sample(self, candidate: Candidate) -> np.ndarray:
+        """Draw the rows to explain; the first `n_scans` of them are also shown."""
         first = [f.test for f in self.folds if not (f.repeat or f.outside)]
         sample = np.random.default_rng(self.seed).permutation(np.concatenate(first))
         cells = self.cohort.X[candidate.images[0]].to_numpy()
-        sample = sample[[not is_missing(cell) for cell in cells[sample]]]
-        places = np.flatnonzero(np.isin(sample[:MAX_EXPLAINED], fold.test))
-        rows = np.searchsorted(fold.test, sample[places])
-        return MapRequest(self.explainer, rows, int((places < self.n_scans).sum()))
+        return sample[[not is_missing(cell) for cell in cells[sample]]][:MAX_EXPLAINED]
 
     def _job(self, candidate: Candidate, fold: Fold, parallel: bool) -> Job:
         estimator = clone(candidate.estimator)
@@ -136,25 +147,30 @@ class Plan:
 
     def _paths(
         self, tasks: Sequence[tuple[Candidate, Fold]], folder: Path
-    ) -> list[Path]:
-        """Name each fold's file by all that it depends on, so none can be stale."""
-        X = self.cohort.X
+    ) -> dict[int, Path]:
+        """Name each task's file by all that it depends on, where that can be known."""
         scans = {column for candidate in self.candidates for column in candidate.scans}
-        data = {
-            name: fingerprint(scan_contents(column) if name in scans else column)
-            for name, column in X.items()
-        }
-        shared = [versions(), self.outcome, self.y, self.cohort.groups, self.seed]
-        common = fingerprint(shared)
-        models = {
-            c: fingerprint([common, c.estimator, [(n, data[n]) for n in c.columns]])
-            for c in self.candidates
-        }
-        paths = [
-            folder / f"{fingerprint([models[c], fold, self.map_request(c, fold)])}.npz"
-            for c, fold in tasks
-        ]
-        if others := set(folder.glob("[0-9a-f]*.npz")) - set(paths):
+        shared = [environment(), self.outcome, self.y, self.cohort.groups, self.seed]
+
+        @cache
+        def column(name: str) -> str:
+            cells = self.cohort.X[name]
+            return fingerprint([name, scan_contents(cells) if name in scans else cells])
+
+        @cache
+        def model(c: Candidate) -> str:
+            return fingerprint([shared, c.estimator, list(map(column, c.columns))])
+
+        paths, unpinned = {}, {}
+        for i, (c, fold) in enumerate(tasks):
+            try:
+                name = fingerprint([model(c), fold, self.map_request(c, fold)])
+                paths[i] = folder / f"{name}.npz"
+            except UnpinnedError as error:
+                unpinned[c] = f"{c.name!r} (for {error})"
+
+        found = set(folder.glob("[0-9a-f]*.npz"))
+        if others := found - set(paths.values()):
             warnings.warn(
                 f"{len(others)} of the folds in {folder} come from other data, "
                 "settings or versions, and are not used. Delete the folder to be rid "
@@ -162,8 +178,17 @@ class Plan:
                 DataWarning,
                 stacklevel=4,
             )
+        if found and unpinned:
+            warnings.warn(
+                f"Model {listing(unpinned.values())} is fitted afresh, since code "
+                "outside the known libraries may have changed since the last run.",
+                DataWarning,
+                stacklevel=4,
+            )
         return paths
 
 
-def _run(number: int, job: Job) -> tuple[int, dict[str, Any]]:
-    return number, job.run()
+def _run(number: int, job: Job, parallel: bool) -> tuple[int, dict[str, Any]]:
+    # In a worker of Dask, even n_jobs=None would ask for the whole cluster.
+    with parallel_config(backend="sequential") if parallel else nullcontext():
+        return number, job.run()

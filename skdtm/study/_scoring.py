@@ -8,13 +8,16 @@ import pandas as pd
 from scipy.special import ndtr, ndtri
 
 from skdtm.metrics._auc import pooled_delong
-from skdtm.metrics._bootstrap import bootstrap, mean_of_defined, wilson_interval
-from skdtm.metrics._classification import interval_table
-from skdtm.study._outcomes import Classes, Outcome
+from skdtm.metrics._bootstrap import bootstrap, mean_of_defined
+from skdtm.metrics._classification import TRIALS, interval_table
+from skdtm.study._outcomes import Classes, Outcome, ranks
+from skdtm.study._privacy import patient_codes, too_few
+from skdtm.study._ranking import with_ranks
 
 Draws = dict[str, dict[str, np.ndarray]]
 
 MIN_SUBGROUP = 10
+_MIN_CLUSTERS = 10
 REFERRED = (0.0, 0.1, 0.2, 0.3, 0.5)
 
 
@@ -23,9 +26,22 @@ def by_model(predictions: pd.DataFrame) -> dict[str, pd.DataFrame]:
     return {str(name): part for name, part in predictions.groupby("model", sort=False)}
 
 
-def patients(frame: pd.DataFrame) -> np.ndarray:
-    """Code the patient behind each prediction."""
-    return pd.factorize(frame["group" if "group" in frame else "row"])[0]
+def ranked(
+    outcome: Outcome, predictions: pd.DataFrame, null: str | None
+) -> pd.DataFrame:
+    """Add what the functions below need: each row's `patient`, and its ranks."""
+    table = with_ranks(outcome, predictions, null)
+    return table.assign(patient=patient_codes(predictions))
+
+
+def units(frame: pd.DataFrame) -> np.ndarray:
+    """Code what is resampled whole: groups, or the patients of too few hospitals."""
+    enough = "group" in frame and frame["group"].nunique() >= _MIN_CLUSTERS
+    return pd.factorize(frame["group" if enough else "patient"])[0]
+
+
+def _rows_per_patient(frame: pd.DataFrame) -> float:
+    return frame["row"].nunique() / frame["patient"].nunique()
 
 
 def _repeats(frame: pd.DataFrame) -> list[slice]:
@@ -66,7 +82,7 @@ def resample(
         return values
 
     draws: Draws = {name: {} for name in frames}
-    found = bootstrap(statistic, patients(first), n_resamples, seed)
+    found = bootstrap(statistic, units(first), n_resamples, seed)
     for (name, metric), values in found.items():
         draws[name][metric] = values
     return draws
@@ -74,9 +90,13 @@ def resample(
 
 def metric_table(draws: Draws, predictions: pd.DataFrame) -> pd.DataFrame:
     """List each model's metrics with their intervals."""
-    size = predictions["row"].nunique() / (patients(predictions).max() + 1)
-    tables = {name: interval_table(values, size) for name, values in draws.items()}
+    tables = {name: _intervals(values, predictions) for name, values in draws.items()}
     return pd.concat(tables, names=["model"]).reset_index()
+
+
+def _intervals(draws: Mapping[str, np.ndarray], frame: pd.DataFrame) -> pd.DataFrame:
+    clustered = units(frame).max() + 1 < frame["row"].nunique()
+    return interval_table(draws, _rows_per_patient(frame) if clustered else None)
 
 
 def differences(
@@ -102,9 +122,9 @@ def differences(
 
 
 def _delong(outcome: Classes, a: pd.DataFrame, b: pd.DataFrame) -> tuple[Any, ...]:
-    (event, risk_a), (_, risk_b) = outcome.risk(a), outcome.risk(b)
+    event, risk_a, risk_b = outcome.risk(a)[0], ranks(a)[:, -1], ranks(b)[:, -1]
     repeats = [np.arange(len(a))[rows] for rows in _repeats(a)]
-    result = pooled_delong(event, risk_a, risk_b, patients(a), repeats)
+    result = pooled_delong(event, risk_a, risk_b, units(a), repeats)
     return *result.difference, "DeLong", result.p
 
 
@@ -137,7 +157,8 @@ def subgroup_table(
     for column, values in labels.items():
         for level, members in values.groupby(values, observed=True):
             part = predictions[predictions["row"].isin(members.index)]
-            if (n := part["row"].nunique()) >= MIN_SUBGROUP:
+            n = part["row"].nunique()
+            if n >= MIN_SUBGROUP and not too_few(part["patient"]):
                 draws = resample(outcome, part, n_resamples, seed, leading=True)
                 table = metric_table(draws, part)
                 tables.append(table.assign(column=column, level=str(level), n=n))
@@ -146,7 +167,9 @@ def subgroup_table(
     return pd.concat(tables, ignore_index=True)[columns]
 
 
-def referral_table(outcome: Classes, predictions: pd.DataFrame) -> pd.DataFrame:
+def referral_table(
+    outcome: Classes, predictions: pd.DataFrame, n_resamples: int, seed: int
+) -> pd.DataFrame:
     """Give the accuracy that remains once the least certain cases are referred."""
     rows = []
     for name, frame in by_model(predictions).items():
@@ -154,11 +177,25 @@ def referral_table(outcome: Classes, predictions: pd.DataFrame) -> pd.DataFrame:
         verdicts, (_, risk) = outcome.verdicts(frame), outcome.risk(frame)
         right = (verdicts["observed"] == verdicts["predicted"]).to_numpy()
         confidence = risk if outcome.kind == "nominal" else np.maximum(risk, 1 - risk)
-        size = len(frame) / (patients(frame).max() + 1)
         for share in REFERRED:
             # Equally certain cases stay together, so fewer may be referred.
             kept = confidence >= np.quantile(confidence, share, method="higher")
-            accuracy = wilson_interval(right[kept].sum() / size, kept.sum() / size)
+            if share and any(too_few(frame["patient"][side]) for side in (kept, ~kept)):
+                continue
+            accuracy = _proportion(right[kept], frame[kept], n_resamples, seed)
             rows.append((name, 1 - kept.mean(), kept.sum(), *accuracy))
     columns = ["model", "referred", "n_kept", "accuracy", "ci_low", "ci_high"]
     return pd.DataFrame(rows, columns=columns).drop_duplicates(ignore_index=True)
+
+
+def _proportion(
+    hits: np.ndarray, frame: pd.DataFrame, n_resamples: int, seed: int
+) -> pd.Series:
+    def statistic(counts: np.ndarray) -> dict[str, np.ndarray]:
+        trials = counts.sum(axis=1)
+        return {"share": counts @ hits / trials, TRIALS + "share": trials}
+
+    codes = units(frame)
+    # Only clustered rows need resamples, to find their effective number.
+    n_draws = n_resamples if codes.max() + 1 < len(codes) else 0
+    return _intervals(bootstrap(statistic, codes, n_draws, seed), frame).iloc[0]

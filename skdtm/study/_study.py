@@ -12,7 +12,7 @@ import pandas as pd
 
 from skdtm.exceptions import DataError, listing
 from skdtm.study import _archive, _scoring
-from skdtm.study._outcomes import OUTCOMES, Classes, Outcome
+from skdtm.study._outcomes import OUTCOMES, Classes, Outcome, Survival
 
 COMPARED = [
     "nll",
@@ -58,11 +58,14 @@ class Study:
     proportional_odds : DataFrame
         For an ordinal outcome, each term's odds ratio at each cut, and Brant's test.
     subgroups : DataFrame
-        The two leading metrics within each level of some columns.
+        The two leading metrics within each level of some columns. For an ordinal
+        outcome, the AUC is that at the cut.
     cohort : DataFrame
-        Each column summarised among those analysed and those left out.
+        Each column summarised among those analysed and those left out. Figures that
+        rest on fewer than five patients, or would give such a figure away, are blank.
     excluded : DataFrame
-        The ``id``, ``row`` and ``reason`` of those left out of every model.
+        The ``id``, ``row``, ``reason`` and numbered ``patient`` of those left out of
+        every model.
     flags : DataFrame
         Columns that nearly determine the outcome, with the share ``explained``.
     history : DataFrame
@@ -96,7 +99,13 @@ class Study:
     @cached_property
     def metrics(self) -> pd.DataFrame:
         """Every metric of every model, with its 95% interval."""
-        return _scoring.metric_table(self.draws, self.predictions)
+        return _scoring.metric_table(self.draws, self._ranked)
+
+    @cached_property
+    def _ranked(self) -> pd.DataFrame:
+        # The draws of the first format were made without levelling.
+        null = self.settings.get("levelled_by")
+        return _scoring.ranked(self.outcome, self.predictions, null)
 
     def compare(
         self,
@@ -133,11 +142,11 @@ class Study:
         chosen = [metrics] if isinstance(metrics, str) else metrics
         _require(chosen or [], dict.fromkeys(self.metrics["metric"]), "metric")
         return _scoring.differences(
-            self.outcome, self.predictions, self.draws, pairs, chosen or COMPARED
+            self.outcome, self._ranked, self.draws, pairs, chosen or COMPARED
         )
 
     def by_subgroup(self, labels: pd.Series) -> pd.DataFrame:
-        """Score the models within subgroups of at least ten rows.
+        """Score the models within subgroups of at least ten rows and five patients.
 
         Parameters
         ----------
@@ -158,7 +167,7 @@ class Study:
             raise DataError("labels must have the index of the X given to evaluate.")
         return _scoring.subgroup_table(
             self.outcome,
-            self.predictions,
+            self._ranked,
             {str(labels.name): values.set_axis(rows["row"])},
             self.settings["n_resamples"],
             self.settings["seed"],
@@ -176,7 +185,12 @@ class Study:
         """
         if not isinstance(self.outcome, Classes):
             raise DataError("Referral needs a study of classifiers.")
-        return _scoring.referral_table(self.outcome, self.predictions)
+        return _scoring.referral_table(
+            self.outcome,
+            self._ranked,
+            self.settings["n_resamples"],
+            self.settings["seed"],
+        )
 
     def to_html(
         self,
@@ -214,7 +228,7 @@ class Study:
         Parameters
         ----------
         folder : str or Path
-            Where to write; it is created if need be.
+            Where to write; it is created if need be. An earlier export is removed.
 
         Returns
         -------
@@ -275,7 +289,16 @@ class Study:
         return cls(outcome=OUTCOMES[kind](**values), outside=outside, **content)
 
     def __repr__(self) -> str:
-        shown = self.metrics[self.metrics["metric"].isin(COMPARED[:-1])]
+        names = {name: name for name in COMPARED[:-1]}
+        if isinstance(self.outcome, Survival):
+            names["auc_at_cut"] += f" (time {self.outcome.cut:g})"
+        elif isinstance(self.outcome, Classes) and self.outcome.kind == "ordinal":
+            names["auc_at_cut"] += f" ({self.outcome.event})"
+            del names["auc"]
+        elif self.outcome.kind == "nominal":
+            names["auc"] += " (mean over classes)"
+        shown = self.metrics.assign(metric=self.metrics["metric"].map(names))
+        shown = shown.dropna(subset="metric")
         text = "{0.value:.3f} ({0.ci_low:.3f} to {0.ci_high:.3f})".format
         table = shown.assign(value=[text(row) for row in shown.itertuples()])
         wide = table.pivot(index="model", columns="metric", values="value")

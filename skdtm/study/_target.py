@@ -12,10 +12,11 @@ from skdtm._targets import is_survival, survival_target
 from skdtm._wrappers import layers
 from skdtm.exceptions import DataError, listing
 from skdtm.io._cells import is_missing, is_number, tidy
+from skdtm.io._polars import from_polars
 from skdtm.metrics._classification import even_cut
 from skdtm.metrics._survival_scorers import evaluation_times
 from skdtm.models import DTMClassifier, SurvivalCNNRegressor
-from skdtm.preprocessing._checks import check_labels
+from skdtm.preprocessing._checks import check_labels, declared_order
 from skdtm.preprocessing._column import describe_cell
 from skdtm.study._outcomes import Classes, Number, Outcome, Survival
 
@@ -24,6 +25,7 @@ MAX_CLASSES = 50
 
 def as_columns(y: Any) -> pd.DataFrame:
     """Return y as one column, or as `time` and `event`, with NaN where missing."""
+    y = from_polars(y)
     if is_survival(y):
         flag_last = sorted(y.dtype.names, key=lambda name: y.dtype[name].kind == "b")
         y = pd.DataFrame(y)[flag_last].set_axis(["time", "event"], axis=1)
@@ -145,10 +147,15 @@ def _declared_order(column: pd.Series, finals: Sequence[Any]) -> list[Any] | Non
     ]
     if any(order != orders[0] for order in orders):
         raise DataError("The models give different orders in classes=. Use one order.")
-    if orders:
-        return orders[0]
-    ordered = isinstance(column.dtype, pd.CategoricalDtype) and column.cat.ordered
-    return column.cat.categories.tolist() if ordered else None
+    declared = declared_order(column)
+    if orders and declared:
+        shared = [label for label in declared if label in orders[0]]
+        if shared != [label for label in orders[0] if label in shared]:
+            raise DataError(
+                f"y is ordered {listing(declared)}, but classes= gives "
+                f"{listing(orders[0])}. Use one order."
+            )
+    return orders[0] if orders else declared
 
 
 def _survival(name: str, y: np.ndarray, cut: Any) -> Survival:

@@ -143,9 +143,14 @@ def test_all_models_lose_the_same_patients_who_are_compared(stroke, dtm):
     assert age.loc["no scan", "median"] == X.loc[oldest, "age"].median()
     assert age.loc["no scan", "smd"] > 1
     assert np.isnan(age.loc["no outcome", "median"])  # it would show two patients
-    kept = y.drop(list(reasons)).mean()
-    shares = f"{y[oldest].mean():.0%} had poor_outcome = 1, against {kept:.0%}"
-    assert shares in attrition(study)[1]
+    assert "poor_outcome = 1" not in attrition(study)[1]  # all but one of six had it
+
+
+def test_the_outcome_of_those_without_a_scan_is_compared(stroke, dtm):
+    X, y = stroke[["dwi", "age"]].copy(), np.r_[[1] * 15, [0] * 5, [0, 1] * 14]
+    X.iloc[:20, 0] = None
+    words = attrition(evaluate(dtm, X, y, cv=2))[0]
+    assert "75% had outcome = 1, against 50%" in words
 
 
 def test_given_splits_count_the_rows_of_the_user(table):
@@ -479,3 +484,11 @@ def test_xgboost_takes_an_outcome_of_truth_values():
     y, model = X["x0"] + X["x1"] > 0, XGBClassifier(n_estimators=3)
     truths, numbers = (evaluate(model, X, t, cv=2).metrics for t in (y, y.astype(int)))
     np.testing.assert_allclose(truths["value"][:3], numbers["value"][:3])
+
+
+def test_the_twin_keeps_its_genes(stroke, dtm):
+    model = dtm.set_params(genes=["nihss"])
+    study = evaluate(
+        model, stroke[["dwi", "age", "nihss"]], stroke["poor_outcome"], cv=2
+    )
+    assert "genes=['nihss']" in study.models["table only"]["settings"]

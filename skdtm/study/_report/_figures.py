@@ -9,13 +9,15 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
-from sklearn.metrics import ConfusionMatrixDisplay, confusion_matrix, roc_curve
+from sklearn.metrics import roc_curve
 
 from skdtm import plot
 from skdtm.plot._axes import literal
-from skdtm.study._outcomes import Classes, Survival
+from skdtm.study._outcomes import Classes, Survival, ranks
+from skdtm.study._privacy import MIN_GROUP, hidden_cells, too_few
 from skdtm.study._ratios import COEF_INTERVAL
 from skdtm.study._report._blocks import PALETTE, Picture, colours, picture
+from skdtm.study._report._shareable import rare_classes
 from skdtm.study._report._tables import MAX_TERMS
 from skdtm.study._scoring import by_model
 from skdtm.study._study import Study
@@ -27,7 +29,7 @@ def shown_predictions(study: Study) -> dict[str, pd.DataFrame]:
     """Return each row's first held-out prediction, by every model but the null."""
     return {
         name: frame.drop_duplicates("row")
-        for name, frame in by_model(study.predictions).items()
+        for name, frame in by_model(study._ranked).items()
         if study.models[name]["role"] != "null"
     }
 
@@ -47,12 +49,22 @@ def performance(study: Study) -> list[Picture]:
     if not isinstance(outcome, Classes):
         draw = _on_axes(_agreement, first)
         return [picture("agreement", "Predicted and observed", f"Model {name}.", draw)]
-    caption = f"What model {name} predicted, for patients of each true class."
-    draw = _on_axes(_confusion, outcome, first)
-    confusion = picture("confusion", "Confusion matrix", caption, draw)
-    if outcome.kind == "nominal":
-        return [*_nominal(outcome, name, first), confusion]
-    return [*_of_event(study, outcome, frames), confusion]
+    rare = rare_classes(study)
+    common = [k for k, label in enumerate(outcome.labels) if label not in rare]
+    pictures = (
+        _nominal(outcome, name, first, common)
+        if outcome.kind == "nominal"
+        else _of_event(study, outcome, frames)
+    )
+    if len(common) > 1:
+        caption = (
+            f"What model {name} predicted, for each true class. Classes and cells of "
+            f"fewer than {MIN_GROUP} patients are not shown, nor a count that would "
+            "give one away."
+        )
+        draw = _on_axes(_confusion, outcome, first, common)
+        pictures.append(picture("confusion", "Confusion matrix", caption, draw))
+    return pictures
 
 
 def _of_event(study: Study, outcome: Classes, frames: Frames) -> list[Picture]:
@@ -60,7 +72,7 @@ def _of_event(study: Study, outcome: Classes, frames: Frames) -> list[Picture]:
     event = outcome.risk(next(iter(frames.values())))[0]
     if event.all() or not event.any():
         return []
-    curves = {name: (event, risk) for name, risk in risks.items()}
+    curves = {name: (event, ranks(frame)[:, -1]) for name, frame in frames.items()}
     inked = partial(picture, colours=colours(study, frames))
     return [
         inked(
@@ -86,12 +98,14 @@ def _of_event(study: Study, outcome: Classes, frames: Frames) -> list[Picture]:
     ]
 
 
-def _nominal(outcome: Classes, name: str, frame: pd.DataFrame) -> list[Picture]:
-    codes, proba = outcome.codes(frame["observed"]), outcome.proba(frame)
+def _nominal(
+    outcome: Classes, name: str, frame: pd.DataFrame, common: list[int]
+) -> list[Picture]:
+    codes, scores = outcome.codes(frame["observed"]), ranks(frame)
     right, confidence = outcome.risk(frame)
-    if np.ptp(codes) == 0 or right.all() or not right.any():
+    if not common or np.ptp(codes) == 0 or right.all() or not right.any():
         return []
-    curves = {outcome.labels[k]: (codes == k, proba[:, k]) for k in np.unique(codes)}
+    curves = {outcome.labels[k]: (codes == k, scores[:, k]) for k in common}
     return [
         picture(
             "roc",
@@ -121,18 +135,36 @@ def _reliability(event: np.ndarray, risks: Mapping[str, np.ndarray], ax: Axes) -
     plot.ReliabilityDisplay.from_predictions(event, risks, n_bins=n_bins, ax=ax)
 
 
-def _confusion(outcome: Classes, frame: pd.DataFrame, ax: Axes) -> None:
-    true, said = outcome.codes(frame["observed"]), outcome.codes(frame["predicted"])
-    names = [literal(label) for label in outcome.labels]
-    counts = confusion_matrix(true, said, labels=np.arange(len(names)))
-    ConfusionMatrixDisplay(counts, display_labels=names).plot(
-        ax=ax,
-        cmap="Blues",
-        colorbar=False,
-        values_format="d",
-        include_values=len(names) <= 12,
-        im_kw={"vmin": 0, "interpolation": "none"},
+def _confusion(
+    outcome: Classes, frame: pd.DataFrame, common: list[int], ax: Axes
+) -> None:
+    true, said = (
+        pd.Index(common).get_indexer(outcome.codes(frame[column]))
+        for column in ("observed", "predicted")
     )
+    names = [literal(outcome.labels[k]) for k in common]
+    places, patients = range(len(names)), frame["patient"].to_numpy()
+    counts = np.zeros((len(names), len(names)), int)
+    texts = np.empty(counts.shape, object)
+    for i in places:
+        # The last cell holds those who were predicted a rare class.
+        cells = [patients[(true == i) & (said == j)] for j in [*places, -1]]
+        hidden = hidden_cells(cells)
+        for j in places:
+            if too_few(cells[j]):
+                texts[i, j] = "few"
+            else:
+                counts[i, j] = sum(
+                    len(cells[k]) for k in (hidden if j in hidden else [j])
+                )
+                texts[i, j] = f"{'<' * (j in hidden)}{counts[i, j]}"
+    ax.imshow(counts, cmap="Blues", vmin=0, interpolation="none")
+    if len(names) <= 12:
+        for (i, j), text in np.ndenumerate(texts):
+            ink = "white" if counts[i, j] > counts.max() / 2 else None
+            ax.text(j, i, text, color=ink, ha="center", va="center")
+    ax.set_xticks(places, names)
+    ax.set_yticks(places, names)
     if sum(map(len, names)) > 35:
         ax.set_xticklabels(names, rotation=35, ha="right")
     ax.set(xlabel="Predicted", ylabel="Observed")
@@ -146,17 +178,23 @@ def _agreement(frame: pd.DataFrame, ax: Axes) -> None:
     ax.set(xlabel="Observed", ylabel="Predicted")
 
 
+def _risk_groups(y: np.ndarray, risk: np.ndarray, ax: Axes) -> None:
+    display = plot.RiskGroupDisplay.from_predictions(y, risk, ax=ax)
+    # Its own legend counts each group's events, which may be few.
+    ax.legend(ax.get_legend_handles_labels()[0], display.curves)
+
+
 def _survival(study: Study, outcome: Survival, frames: Frames) -> list[Picture]:
     name, first = next(iter(frames.items()))
     y, pictures = outcome.target(first), []
-    if len(y) < 5 or not y["event"].any():
+    if too_few(first["patient"]) or not y["event"].any():
         return []
     pictures.append(
         picture(
             "risk_groups",
             "Survival by predicted risk",
             f"Kaplan–Meier curves with 95% bands, for thirds of model {name}'s risk.",
-            _on_axes(plot.RiskGroupDisplay.from_predictions, y, first["risk"]),
+            _on_axes(_risk_groups, y, ranks(first)[:, 0]),
         )
     )
     curves = {n: c for n, f in frames.items() if (c := outcome.curves(f)) is not None}
@@ -211,7 +249,8 @@ def forest(study: Study) -> list[Picture]:
         summaries[name] = table.set_index("term")
         bounds = table.reindex(columns=COEF_INTERVAL).to_numpy().tolist()
         summaries[name].attrs.update(
-            ratio=kind, coef_interval=dict(zip(table["term"], bounds, strict=True))
+            heading=study.outcome.heading(kind),
+            coef_interval=dict(zip(table["term"], bounds, strict=True)),
         )
     caption = (
         "A model with imaging is adjusted for each patient's held-out image score."

@@ -2,23 +2,31 @@
 
 from base64 import b64encode
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 
 from skdtm.exceptions import DataError
 from skdtm.explain._embedder import arrange_maps
 from skdtm.plot import MapDisplay, MeanMapDisplay, SimilarityDisplay
-from skdtm.study._describe import MIN_GROUP
 from skdtm.study._maps import resize
 from skdtm.study._outcomes import Classes, Survival
+from skdtm.study._privacy import MIN_GROUP
 from skdtm.study._report._blocks import Picture, picture
 from skdtm.study._report._figures import shown_predictions
 from skdtm.study._study import Study
 
 _MAX_GROUPS = 8
+
+
+def _similarity(display: SimilarityDisplay, figure: Figure) -> None:
+    legend: Any = display.plot(figure=figure).ax_.get_legend()
+    # The counts in the legend may be of few patients.
+    for text in legend.get_texts():
+        text.set_text(text.get_text().rpartition(" (")[0])
 
 
 @dataclass
@@ -93,7 +101,7 @@ class Imaging:
                     f"Similarity of the maps of {self.name}",
                     "A t-SNE plot with k-means clusters, and each cluster's mean map. "
                     "Only nearness has meaning: axes and long distances have none.",
-                    lambda figure: display.plot(figure=figure),
+                    partial(_similarity, display),
                     size=(9.6, 7),
                 )
             )
@@ -101,10 +109,10 @@ class Imaging:
 
     def _means(self, groups: pd.Series) -> dict[str, MapDisplay]:
         anatomy, displays = self.data["anatomy"], {}
-        sizes = groups.value_counts()[:_MAX_GROUPS]
-        for group, size in sizes[sizes >= MIN_GROUP].sort_index().items():
+        sizes = self.frame["patient"].groupby(groups).nunique().nlargest(_MAX_GROUPS)
+        for group in sorted(sizes.index[sizes >= MIN_GROUP]):
             mean = self.data["maps"][groups.index[groups == group]].mean(axis=0)
-            displays[f"{group} (n = {size})"] = MapDisplay(
+            displays[group] = MapDisplay(
                 resize(mean, anatomy.shape),
                 anatomy,
                 voxel_size=self.data["extent"] / anatomy.shape,

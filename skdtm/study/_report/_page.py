@@ -9,11 +9,14 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from skdtm.exceptions import DataError, listing
 from skdtm.io._atomic import atomic_write
 from skdtm.io._csv import csv_text, write_csv
-from skdtm.study._describe import MIN_GROUP
+from skdtm.plot._axes import printable
+from skdtm.study._outputs import clear_export
+from skdtm.study._privacy import MIN_GROUP
 from skdtm.study._report import _figures, _tables, _words
 from skdtm.study._report._blocks import PALETTE, Picture, Section, Table
 from skdtm.study._report._imaging import Imaging
-from skdtm.study._scoring import patients
+from skdtm.study._report._shareable import rare_classes, shareable
+from skdtm.study._scoring import units
 from skdtm.study._study import Study
 
 
@@ -57,6 +60,7 @@ def write_html(
     study: Study, path: Path, title: str | None, scans: bool, ids: bool
 ) -> Path:
     """Render the page; Jinja escapes all that comes from the user."""
+    study = shareable(study)
     imaging = [Imaging(study, name) for name in study.maps]
     browsed = next((part for part in imaging if len(part.data["shown"])), None)
     if scans and browsed is None:
@@ -84,7 +88,9 @@ def write_html(
             title=title or f"Predicting {study.outcome.name}",
             answers=_words.answers,
             attrition=_words.attrition,
-            n_patients=int(patients(study.predictions).max()) + 1,
+            size=_words.size,
+            rare_classes=rare_classes(study),
+            n_units=int(units(study._ranked).max()) + 1,
             sections=[
                 s for s in sections if s.blocks or (browsed and s.name == "maps")
             ],
@@ -93,14 +99,16 @@ def write_html(
             ids=ids and scans,
             min_group=MIN_GROUP,
         )
-        draft.write_text(page, encoding="utf-8")
+        draft.write_text(printable(page), encoding="utf-8")
     return path
 
 
 def write_parts(study: Study, folder: Path) -> list[Path]:
     """Write each table and figure to a file whose name owes nothing to the user."""
-    paths = []
-    for section in _sections(study, [Imaging(study, name) for name in study.maps]):
+    study, paths = shareable(study), []
+    sections = _sections(study, [Imaging(study, name) for name in study.maps])
+    clear_export(folder)
+    for section in sections:
         for block in section.blocks:
             if isinstance(block, Table):
                 paths.append(folder / "tables" / f"{block.name}.csv")

@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 
 from skdtm.study._cohort import KEPT
-from skdtm.study._describe import MAX_DESCRIBED, MIN_GROUP
+from skdtm.study._describe import MAX_DESCRIBED
 from skdtm.study._outcomes import Classes
+from skdtm.study._privacy import MIN_GROUP
 from skdtm.study._ratios import with_coefficients
 from skdtm.study._report._blocks import Cell, Table, number, p_value, records, span
-from skdtm.study._report._words import NOTABLE_SMD, is_general, metric_label
+from skdtm.study._report._words import NOTABLE_SMD, count, is_general, metric_label
 from skdtm.study._study import Study
 
 MAX_TERMS = 30
@@ -43,26 +44,36 @@ def _estimate(row: Any) -> Cell:
 
 def cohort(study: Study) -> list[Table]:
     """Set those analysed beside those left out."""
-    sizes = study.excluded["reason"].value_counts().to_dict()
-    sizes[KEPT] = study.settings["n_rows"] - len(study.excluded)
+    data = study.cohort
+    sizes = {group: count(study, group) for group in data["group"].unique()}
 
     def label(row: Any) -> Cell:
         return Cell(row.column if pd.isna(row.level) else f"{row.column}: {row.level}")
 
     def cell(row: Any) -> Cell:
-        notes = [f"{row.missing:,} missing"] * bool(row.missing and row.n)
+        total = sizes[row.group] if np.isnan(row.n) else row.n
+        if not total:
+            return Cell("too few" if total is None else "–")
+        notes = [f"{row.missing:,.0f} missing"] * bool(row.missing > 0)
+        notes += ["some missing"] * bool(np.isnan(row.missing))
         if row.group != KEPT and np.isfinite(row.smd):
             notes.append(f"SMD {row.smd:+z.2f}".replace("-", "−"))
-        if row.n < MIN_GROUP:
-            text = "too few" if row.n else "–"
-        elif pd.isna(row.level):
+        if np.isfinite(row.median):
             text = f"{row.median:.4g} ({row.q1:.4g} to {row.q3:.4g})"
+        elif np.isfinite(row.count):
+            text = f"{row.count:,.0f} ({row.count / total:.0%})"
+        elif np.isfinite(most := getattr(row, "at_most", np.nan)):
+            text = f"under {most:,.0f} (<{most / total:.0%})"
         else:
-            text = f"{row.count:,.0f} ({row.count / row.n:.0%})"
+            text = "too few"
         return Cell(text, " · ".join(notes), abs(row.smd) >= NOTABLE_SMD)
 
-    data = study.cohort
     caption = "Median (quartiles), or count (share of those with a value)."
+    if data["n"].isna().any() or (data["level"].notna() & data["count"].isna()).any():
+        caption += (
+            f" What rests on fewer than {MIN_GROUP} patients is not shown, and a count "
+            "that would give it away has only an upper bound."
+        )
     if data["column"].nunique() == MAX_DESCRIBED:
         caption += f" Only the first {MAX_DESCRIBED} columns are described."
     if len(study.excluded):
@@ -70,7 +81,10 @@ def cohort(study: Study) -> list[Table]:
             " SMD is the standardised mean difference from those analysed, in bold "
             f"from {NOTABLE_SMD}."
         )
-    groups = [Cell(g.capitalize(), f"n = {sizes[g]:,}") for g in data["group"].unique()]
+    groups = [
+        Cell(group.capitalize(), "too few" if n is None else f"n = {n:,}")
+        for group, n in sizes.items()
+    ]
     rows = _crosstab(data, ["column", "level"], "group", label, cell)
     return [Table("cohort", "Patients", caption, data, [Cell(""), *groups], rows)]
 
@@ -133,6 +147,7 @@ def ratios(study: Study) -> list[Table]:
 
     shown = with_coefficients(data)
     models = shown.drop_duplicates("model")
+    headings = {kind: study.outcome.heading(kind) for kind in models["kind"]}
     header = [
         Cell(row.model, f"{row.kind}, {'with' if row.imaging else 'without'} imaging")
         for row in records(models)
@@ -143,7 +158,10 @@ def ratios(study: Study) -> list[Table]:
         " A level in brackets is compared with the level not listed. Ratios describe "
         "associations, not causes."
     )
-    title = "Per unit of each column, with 95% intervals"
+    if study.settings.get("rare_terms"):
+        caption += f" Levels of fewer than {MIN_GROUP} patients are not shown."
+    title = f"{'; '.join(headings.values())}, per unit, with 95% intervals"
+    data = data.assign(heading=shown["kind"].map(headings))
     return [
         Table(
             "ratios",
@@ -186,7 +204,8 @@ def proportional_odds(study: Study) -> list[Table]:
         f"enough patients on both sides, and Brant's test that they agree. {finding}"
     )
     header = _header("", *(cut[len("ratio[") : -1] for cut in cuts), "p")
-    title = "Are the odds proportional?"
+    heading = study.outcome.heading("odds ratio")
+    title, data = f"{heading}: are they proportional?", data.assign(heading=heading)
     return [Table("proportional_odds", title, caption, data, header, rows)]
 
 
@@ -196,10 +215,16 @@ def subgroups(study: Study) -> list[Table]:
     if data.empty:
         return []
 
+    # Where some rows are in no subgroup shown, the others' sizes would count them.
+    sizes = data.drop_duplicates(["column", "level"]).groupby("column")["n"].sum()
+    whole = data["column"].map(sizes) == study.settings["n_rows"] - len(study.excluded)
+    names = {m: metric_label(study, m).text for m in data["metric"].unique()}
+    data = data.assign(n=data["n"].where(whole), label=data["metric"].map(names))
+
     def label(row: Any) -> Cell:
-        short = {"nll": "NLL", "auc": "AUC"}
-        metric = short.get(row.metric, metric_label(study, row.metric).text)
-        return Cell(f"{metric} for {row.column}: {row.level}", f"n = {row.n:,}")
+        metric = "NLL" if row.metric == "nll" else row.label
+        size = f"n = {row.n:,.0f}" if np.isfinite(row.n) else ""
+        return Cell(f"{metric} · {row.column}: {row.level}", size)
 
     ordered = data.sort_values("metric", kind="stable")
     rows = _crosstab(ordered, ["metric", "column", "level"], "model", label, _estimate)

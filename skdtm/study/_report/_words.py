@@ -9,6 +9,7 @@ import pandas as pd
 from skdtm.exceptions import listing
 from skdtm.study._cohort import KEPT, NO_OUTCOME, NO_SCAN
 from skdtm.study._outcomes import Classes, Survival
+from skdtm.study._privacy import MIN_GROUP, too_few
 from skdtm.study._report._blocks import Cell, number, p_value, span
 from skdtm.study._scoring import holm
 from skdtm.study._study import Study
@@ -172,6 +173,25 @@ def _pair(study: Study, test: Any, metric: str) -> str:
     return f"{metric_label(study, metric).text} was {a}, against {b}"
 
 
+def count(study: Study, group: str) -> int | None:
+    """Count the rows analysed, or left out for a reason; None if of few patients."""
+    left_out = study.excluded
+    if group == KEPT:
+        n, patients = study.settings["n_rows"] - len(left_out), study._ranked["patient"]
+    else:
+        rows = left_out[left_out["reason"] == group]
+        n, patients = len(rows), rows["patient" if "patient" in rows else "id"]
+    return None if too_few(patients) else n
+
+
+def size(study: Study, group: str = KEPT) -> str:
+    """Say how many were analysed, or left out for a reason."""
+    if (n := count(study, group)) is None:
+        return f"fewer than {MIN_GROUP} patients"
+    unit = "row" if "group" in study.predictions else "patient"
+    return f"{n:,} {unit}s"
+
+
 def attrition(study: Study) -> list[str]:
     """Say who was left out, and how they differ from those analysed."""
     items = []
@@ -182,10 +202,13 @@ def attrition(study: Study) -> list[str]:
     ]:
         if reason not in counts:
             continue
-        item = f"{counts[reason]:,} {words}.{_event_shares(study, reason)}"
+        item = f"{size(study, reason).capitalize()} {words}."
+        item += _event_shares(study, reason)
         rows = study.cohort[study.cohort["group"] == reason]
         # In a small group, even a notable difference is often chance.
-        bar = np.maximum(NOTABLE_SMD, 2.5 / np.sqrt(rows["n"].clip(lower=1)))
+        bar = np.maximum(
+            NOTABLE_SMD, 2.5 / np.sqrt(rows["n"].fillna(counts[reason]).clip(1))
+        )
         differing = rows.loc[rows["smd"].abs() >= bar, "column"].unique()
         if len(differing):
             item += (
@@ -208,7 +231,7 @@ def _event_shares(study: Study, group: str) -> str:
     shares = (
         (rows["count"] / rows["n"]).groupby(rows["group"]).sum(min_count=len(levels))
     )
-    if pd.isna(shares.get(group)):
+    if shares.reindex([group, KEPT]).isna().any():
         return ""
     return (
         f" Of these, {shares[group]:.0%} had {outcome.event}, against "
