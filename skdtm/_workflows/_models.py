@@ -36,8 +36,8 @@ class ModelChoice:
         survival = isinstance(data.y, pd.DataFrame)
         default = "survival" if survival else "fusion" if data.genes else "dtm"
         models = {n: getattr(skdtm, _CLASSES[n])() for n in self.names or [default]}
-        if self.gene_graph and not (data.genes and "fusion" in models):
-            raise DataError("--gene-graph needs --genes and the fusion model.")
+        if self.gene_graph and not (data.genes and set(models) != {"causal"}):
+            raise DataError("--gene-graph needs --genes, and a model besides causal.")
         if data.images and not any(hasattr(m, "image") for m in models.values()):
             raise DataError("The causal model reads no scans. Leave out --image.")
 

@@ -16,7 +16,7 @@ from skdtm._validation import Interval, StrOptions
 from skdtm.exceptions import DataError, listing
 from skdtm.models._classifier import NetworkClassifier
 from skdtm.models._cohort import TrainingCohort
-from skdtm.models._labels import ordinal_ranks, require_declared
+from skdtm.models._labels import class_bases, ordinal_ranks, require_declared
 from skdtm.models._scan_mixin import find_column
 from skdtm.models._summary import Ratio, describe_ratio
 from skdtm.models._transformation import TransformationModel
@@ -289,9 +289,7 @@ class DTMClassifier(NetworkClassifier, TransformationModel):
                 f"threshold needs a binary outcome, but y has {n_classes} classes. "
                 "Leave it out, or dichotomise y."
             )
-        rank = self.ranks_[targets["stratum"]]
-        cuts = np.eye(n_classes + 1, n_classes - 1, k=-1)
-        return {**targets, "lower": cuts[rank], "upper": cuts[rank + 1]}
+        return targets | class_bases(self.ranks_[targets["stratum"]], n_classes)
 
     def _fit_inputs(self, frame: pd.DataFrame, weight: np.ndarray) -> None:
         names = [self.nonlinear] if isinstance(self.nonlinear, str) else self.nonlinear

@@ -9,6 +9,7 @@ import torch
 
 from skdtm.models._cohort import TrainingCohort
 from skdtm.models._imputation import Gap, impute, pool
+from skdtm.models._newton import LinearFit
 from skdtm.models._penalties import GENES, TABLE
 from skdtm.models._ridge import Solver
 
@@ -64,11 +65,10 @@ def estimate(
     if scores is not None and scores.any():
         adjusted = solver.beside(torch.tensor(scores))
 
-    fit = alone = None
+    alone = None
 
-    def effects(completed: Solver) -> np.ndarray:
-        nonlocal fit, alone  # each fit starts at the last
-        fit = completed.fit(targets, clusters, fit)
+    def effects(completed: Solver, fit: LinearFit) -> np.ndarray:
+        nonlocal alone  # each starts at the last
         beta, variance = plain = completed.effects(fit, TABLE).numpy()
         if adjusted is not solver:
             without = replace(completed, design=completed.design[:, :width])
@@ -76,11 +76,13 @@ def estimate(
             plain = without.effects(alone, TABLE).numpy()
         return np.array([beta, variance, _UNLEARNED * (beta - plain[0])])
 
-    beta, variance, allowance = effects(adjusted)
+    beta, variance, allowance = effects(adjusted, adjusted.fit(targets, clusters))
     df = np.full(solver.n_terms, np.inf)
     if gaps:
-        tables = impute(adjusted, gaps, targets, cohort.outcomes, n_imputations)
-        each = np.array([effects(completed) for completed in tables])
+        tables = impute(
+            adjusted, gaps, targets, cohort.outcomes, n_imputations, clusters
+        )
+        each = np.array([effects(*completed) for completed in tables])
         # Imputed values must not seem to settle what the known ones leave open.
         beta, variance, df = np.where(
             np.isnan(variance), [beta, variance, df], pool(each[:, 0], each[:, 1])
@@ -110,7 +112,8 @@ def describe_methods(
     if TABLE in solver.parts:
         methods.append(
             "The table is wide, so each term is estimated without a penalty while the "
-            "others keep their ridge penalty."
+            "others keep their ridge penalty. Values count up to three standard "
+            "deviations from the mean."
         )
     if GENES in solver.parts:
         methods.append("The genes are adjusted for under a ridge penalty.")

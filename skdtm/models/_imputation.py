@@ -34,8 +34,9 @@ def impute(
     targets: Mapping[str, Tensor],
     patients: np.ndarray,
     n_imputations: int,
-) -> Iterator[Solver]:
-    """Yield the solver with completed designs, the same in every run.
+    clusters: np.ndarray | None = None,
+) -> Iterator[tuple[Solver, LinearFit]]:
+    """Yield the solver with completed designs, and their fits; the same in every run.
 
     In each round, the other columns propose values for a gap, and one of them is
     drawn by how likely it makes the patient's outcome.
@@ -49,7 +50,11 @@ def impute(
     outcomes = [{name: x[gap.rows] for name, x in targets.items()} for gap in gaps]
 
     for turn in range(-_BURN_IN, _SPACING * (n_imputations - 1) + 1):
-        fit = replace(solver, design=torch.from_numpy(values)).fit(targets, start=fit)
+        kept = turn >= 0 and turn % _SPACING == 0
+        completed = replace(solver, design=torch.tensor(values))
+        fit = completed.fit(targets, clusters if kept else None, fit)
+        if kept:
+            yield completed, fit
         root = np.linalg.cholesky(fit.covariance.numpy())
         beta = fit.beta.numpy() + root @ random.normal(size=len(root))
         # A Bayesian bootstrap, so that the proposals too are no surer than the data.
@@ -68,8 +73,6 @@ def impute(
             values[np.ix_(gap.rows, gap.columns)] = (
                 predicted[gap.rows] + residuals[donors[best, np.arange(len(best))]]
             )
-        if turn >= 0 and turn % _SPACING == 0:
-            yield replace(solver, design=torch.tensor(values))
 
 
 def pool(estimates: np.ndarray, variances: np.ndarray) -> np.ndarray:

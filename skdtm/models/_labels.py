@@ -31,6 +31,12 @@ def ordinal_ranks(labels: np.ndarray, declared: Sequence[Any] | None) -> np.ndar
     return np.argsort(np.argsort([places[label] for label in labels.tolist()]))
 
 
+def class_bases(ranks: np.ndarray, n_classes: int) -> dict[str, np.ndarray]:
+    """Describe each class by its two cut-points, as `log_likelihood` takes them."""
+    cuts = np.eye(n_classes + 1, n_classes - 1, k=-1)
+    return {"lower": cuts[ranks], "upper": cuts[ranks + 1]}
+
+
 def require_declared(labels: np.ndarray, declared: Sequence[Any]) -> None:
     """Refuse labels that `classes` does not list."""
     if unknown := [label for label in labels.tolist() if label not in list(declared)]:

@@ -87,7 +87,7 @@ def fit_linear(
         prior = Prior(torch.zeros_like(first), torch.diag(torch.zeros_like(first)))
     unpenalised = prior.precision.diagonal() == 0
     penalty = prior.precision + _RIDGE * total * torch.eye(len(first))
-    estimate, information, free = _maximise(
+    estimate, log_prob, information, free = _maximise(
         problem, first, Prior(prior.mean, penalty), tolerance
     )
 
@@ -100,11 +100,11 @@ def fit_linear(
         basis, size, _ = torch.linalg.svd(flat[k:], full_matrices=False)
         basis = basis[:, size > 1e-3]
         penalty[k:, k:] += basis @ basis.T / _PRIOR_SD**2
-        estimate, information, free = _maximise(
+        estimate, log_prob, information, free = _maximise(
             problem, problem.start(), Prior(prior.mean, penalty), tolerance
         )
 
-    log_prob, n_steps = problem.log_likelihood(estimate), int(free[:k].sum())
+    n_steps = int(free[:k].sum())
     inverse = torch.linalg.inv(information[free][:, free])[:, n_steps:]
     spreads = [covariance := inverse[n_steps:]]
     n_clusters = len(table) if clusters is None else len(np.unique(clusters))
@@ -215,8 +215,8 @@ class _Problem:
 
 def _maximise(
     problem: _Problem, estimate: Tensor, prior: Prior, tolerance: float
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Return the maximum, the information there, and the parameters off bounds."""
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Return the maximum, its log-likelihoods and information, and what is unbound."""
     floor = torch.full_like(estimate, -math.inf)
     floor[1 : problem.n_theta] = 0
     total = float(problem.weight.sum())
@@ -240,14 +240,14 @@ def _maximise(
         length = min(1.0, float(room.min()))
         for _ in range(50):
             trial = torch.where(room <= length, floor, estimate + length * step)
-            trial_value, log_prob = objective(trial)
+            trial_value, trial_log_prob = objective(trial)
             if trial_value >= value - 1e-14 * total:
                 break
             length /= 2
         else:
             break
-        estimate, value = trial, trial_value
-    return estimate, information, free
+        estimate, value, log_prob = trial, trial_value, trial_log_prob
+    return estimate, log_prob, information, free
 
 
 def _bounded_step(

@@ -1,10 +1,12 @@
 """Which terms of a cohort's table are penalised, and how much."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
 from skdtm.exceptions import DataError, listing
 from skdtm.models._cohort import TrainingCohort
@@ -17,6 +19,7 @@ TABLE, GENES, GRAPH = "table", "genes", "graph"
 # A table is narrow with this many terms, or with this many events for each.
 _FEW_TERMS, _EVENTS_PER_TERM = 10, 5
 _MAX_FREE_TERMS = 2000
+_MAX_DEVIATIONS = 3.0
 
 
 def gene_terms(encoder: TableEncoder, genes: GeneInputs | None) -> np.ndarray:
@@ -33,34 +36,54 @@ def gene_terms(encoder: TableEncoder, genes: GeneInputs | None) -> np.ndarray:
     return terms[genes.columns].to_numpy(copy=True)
 
 
-def penalised_solver(
+def penalised_blocks(
     cohort: TrainingCohort,
     encoder: TableEncoder,
     genes: GeneInputs | None,
     penalty: float | str | None,
-    distribution: str,
-) -> Solver:
-    """Lay out the blocks that the `penalty` parameter asks for, and choose theirs."""
-    table, targets = cohort.rows.inputs["table"], cohort.rows.targets
+) -> dict[str, Block]:
+    """Lay out the blocks that the `penalty` parameter asks for."""
     own = gene_terms(encoder, genes)
-    clinical = np.setdiff1d(np.arange(table.shape[1]), own)
-    given = {}
-    if penalty not in (None, "auto"):
-        given = {TABLE if genes is None else GENES: float(penalty)}
-
-    blocks = {}
+    clinical = np.setdiff1d(np.arange(len(encoder.terms_)), own)
     wide = len(clinical) > max(_FEW_TERMS, _n_events(cohort) / _EVENTS_PER_TERM)
-    if TABLE in given or (wide and penalty is not None):
-        blocks[TABLE] = Block(clinical)
-    elif penalty is None and len(clinical) > _MAX_FREE_TERMS:
+    blocks = {}
+    if penalty is None and len(clinical) > _MAX_FREE_TERMS:
         raise DataError(
             f"penalty=None takes at most {_MAX_FREE_TERMS} terms, but the table has "
             f"{len(clinical)}. Use penalty='auto'."
         )
+    asked = penalty != "auto" and genes is None and len(clinical)
+    if penalty is not None and (wide or asked):
+        blocks[TABLE] = Block(clinical)
     if genes is not None:
         blocks[GENES] = Block(own)
         if len(genes.graph.edges):
             blocks[GRAPH] = Block(own, genes.smooth)
+    return blocks
+
+
+def limits(table: Tensor, blocks: Mapping[str, Block]) -> np.ndarray:
+    """Say how many standard deviations of each term count.
+
+    Among hundreds of skewed columns, nearly every patient is an outlier in some.
+    """
+    low, high = table.aminmax(dim=0)
+    two_valued = ((table == low) | (table == high)).all(0)
+    own = torch.where(two_valued, high.maximum(-low), _MAX_DEVIATIONS).numpy()
+    found = np.full(table.shape[1], np.inf)
+    for block in blocks.values():
+        found[block.terms] = own[block.terms]
+    return found
+
+
+def tuned_solver(
+    cohort: TrainingCohort,
+    blocks: Mapping[str, Block],
+    penalty: float | str | None,
+    distribution: str,
+) -> Solver:
+    """Choose the penalty of each block, unless `penalty` gives it."""
+    table, targets = cohort.rows.inputs["table"], cohort.rows.targets
     solver = Solver.build(table, blocks, distribution)
     if not blocks:
         return solver
@@ -68,7 +91,9 @@ def penalised_solver(
     # Repeated rows would pass for more evidence than they are.
     evidence = torch.tensor(cohort.evidence)
     repeats = float(targets["weight"].sum() / evidence.sum())
-    given = {name: value / repeats for name, value in given.items()}
+    given = {}
+    if penalty is not None and penalty != "auto":
+        given[GENES if GENES in blocks else TABLE] = float(penalty) / repeats
     chosen = solver.tuned({**targets, "weight": evidence}, given).penalties
     return replace(solver, penalties={k: x * repeats for k, x in chosen.items()})
 

@@ -3,7 +3,6 @@
 import inspect
 import warnings
 from collections.abc import Sequence
-from copy import copy
 from dataclasses import replace
 from itertools import takewhile
 from numbers import Integral, Real
@@ -27,7 +26,13 @@ from skdtm.models._ensemble import Task
 from skdtm.models._estimates import combine, describe_methods, estimate, find_gaps
 from skdtm.models._genes import GENE_CONSTRAINTS, find_genes
 from skdtm.models._lessons import Lesson, first_lesson, next_lesson
-from skdtm.models._penalties import TABLE, gene_terms, penalised_solver
+from skdtm.models._penalties import (
+    TABLE,
+    gene_terms,
+    limits,
+    penalised_blocks,
+    tuned_solver,
+)
 from skdtm.models._refit import MIN_GAP, Member, earned_weights
 from skdtm.models._scan_mixin import ScanMixin
 from skdtm.models._summary import Ratio, summarise
@@ -280,10 +285,24 @@ class TransformationModel(ScanMixin):
         )
 
     def _choose_penalties(self, cohort: TrainingCohort) -> None:
-        cohort.solver = penalised_solver(
-            cohort, self.encoder_, self.gene_inputs_, self.penalty, self.distribution
+        blocks = penalised_blocks(
+            cohort, self.encoder_, self.gene_inputs_, self.penalty
         )
-        self.penalty_ = dict(cohort.solver.penalties)
+        if not hasattr(self, "limits_"):
+            self.limits_ = limits(cohort.rows.inputs["table"], blocks)
+            cohort.rows = self._limited(cohort.rows)
+        cohort.solver = tuned_solver(cohort, blocks, self.penalty, self.distribution)
+        if not self._absent_lessons(cohort):
+            self.penalty_ = dict(cohort.solver.penalties)
+
+    def _rows(self, frame: pd.DataFrame) -> Rows:
+        rows = super()._rows(frame)
+        return self._limited(rows) if hasattr(self, "limits_") else rows
+
+    def _limited(self, rows: Rows) -> Rows:
+        bound = torch.tensor(self.limits_)
+        table = rows.inputs["table"].clamp(-bound, bound)
+        return replace(rows, inputs={**rows.inputs, "table": table})
 
     def _fit_exactly(self, cohort: TrainingCohort, absent: list[Lesson]) -> Lesson:
         table, targets = cohort.rows.inputs["table"], cohort.rows.targets
@@ -349,24 +368,18 @@ class TransformationModel(ScanMixin):
             np.outer([1, np.nan, 0, np.nan], self.coef_),
             [],
         )
-        if self._missing(cohort).any():
+        if self.encoder_.missing(cohort.frame).any():
             score = self.weights_ @ self._network_scores(cohort.rows, self.nets_)
             targets = {**cohort.rows.targets, "offset": torch.tensor(score)}
             self._estimate(replace(cohort, rows=replace(cohort.rows, targets=targets)))
             self.estimates_[1] = np.nan
-
-    def _missing(self, cohort: TrainingCohort) -> np.ndarray:
-        """Mark, by row and term, what the encoder has filled in."""
-        unfilled = copy(self.encoder_)
-        unfilled.fill_ = np.full_like(unfilled.fill_, np.nan)
-        return np.isnan(unfilled.transform(cohort.frame))
 
     def _estimate(
         self, cohort: TrainingCohort, scores: np.ndarray | None = None
     ) -> None:
         """Set `estimates_`, adjusted for any scores, and say how in `methods_`."""
         solver, columns = cohort.solver, np.array(self.encoder_.columns_)
-        gaps = find_gaps(solver, self._missing(cohort), columns)
+        gaps = find_gaps(solver, self.encoder_.missing(cohort.frame), columns)
         self.methods_ = describe_methods(solver, gaps, self.n_imputations)
         if gaps is None or (gaps and not self.n_imputations):
             self.estimates_ = np.full((4, len(columns)), np.nan)

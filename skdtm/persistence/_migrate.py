@@ -36,8 +36,8 @@ def _from_2(name: str, state: State) -> None:
         state["gene_inputs_"] = None
     if "estimates_" in state:
         del state["coef_"]
-        known_exactly = np.full(state["estimates_"].shape[1], np.inf)
-        state["estimates_"] = np.vstack([state["estimates_"], known_exactly])
+        state["limits_"] = endless = np.full(state["estimates_"].shape[1], np.inf)
+        state["estimates_"] = np.vstack([state["estimates_"], endless])  # their df
         state |= {"penalty_": {}, "methods_": [], "network_weights_": {}}
         state["lessons_"] = [{"n_rows": 0, "digest": "unknown"}]
 

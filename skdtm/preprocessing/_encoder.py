@@ -99,6 +99,11 @@ class TableEncoder:
         terms /= self.scale_[:, None]
         return np.ascontiguousarray(terms.T)
 
+    def missing(self, frame: pd.DataFrame) -> np.ndarray:
+        """Mark, by row and term, what `transform` fills in."""
+        owners = pd.Index(self.inputs_).get_indexer(pd.Index(self.columns_))
+        return np.isnan(self._read(frame[self.inputs_]))[owners].T
+
     def fit_transform(
         self, frame: pd.DataFrame, sample_weight: ArrayLike | None = None
     ) -> np.ndarray:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from scipy.stats import chi2
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
@@ -13,6 +14,10 @@ from sklearn.utils import get_tags
 from skdtm._wrappers import layers, transformers
 from skdtm.exceptions import SeparationWarning
 from skdtm.models import DTMClassifier
+from skdtm.models._estimates import find_gaps
+from skdtm.models._imputation import impute
+from skdtm.models._labels import class_bases
+from skdtm.models._ridge import Solver
 from skdtm.preprocessing._encoder import TableEncoder
 from skdtm.study._candidates import Candidate
 from skdtm.study._fit import has_ratios
@@ -22,6 +27,7 @@ COEF_INTERVAL = ["coef_low", "coef_high"]
 
 _MIN_FOLD = 10
 _MAX_TERMS = 30
+_N_IMPUTATIONS = 20
 
 
 def adjusted_ratios(
@@ -48,6 +54,7 @@ def adjusted_ratios(
             table = clone(step).fit_transform(table, y)
     if not isinstance(table, pd.DataFrame):
         return None
+    table = _with_gaps(table, X)
     if np.unique_counts(folds).counts.min() < _MIN_FOLD:
         # So few scores cannot be standardised within their fold.
         folds = np.zeros(len(folds))
@@ -58,6 +65,16 @@ def adjusted_ratios(
     ratios.insert(0, "model", candidate.name)
     ratios.insert(1, "imaging", bool(candidate.scans))
     return ratios.assign(kind=summary.attrs["ratio"], meaning=summary.attrs["meaning"])
+
+
+def _with_gaps(table: pd.DataFrame, given: pd.DataFrame) -> pd.DataFrame:
+    """Empty the cells that a Pipeline's imputer has filled, to impute them properly."""
+    gappy, table = given.columns[given.isna().any()], table.copy()
+    for name in table.columns:
+        source = name if name in given else str(name).partition("__")[2]
+        if source in gappy:
+            table[name] = table[name].mask(given[source].isna().to_numpy())
+    return table
 
 
 def with_coefficients(ratios: pd.DataFrame) -> pd.DataFrame:
@@ -75,6 +92,7 @@ def brant_test(table: pd.DataFrame, outcome: Classes, y: np.ndarray) -> pd.DataF
 
     This is Brant's Wald test, for each term and for all together. Cuts with too few
     patients on one side, and terms that some cut cannot determine, are left out.
+    Missing cells are imputed as for `summary`, and the fits pooled.
     """
     none = pd.DataFrame(columns=["term", "chi2", "df", "p"])
     if not 0 < table.shape[1] <= _MAX_TERMS:
@@ -89,16 +107,23 @@ def brant_test(table: pd.DataFrame, outcome: Classes, y: np.ndarray) -> pd.DataF
     while True:
         if len(cuts) < 2 or not 0 < len(terms) <= _MAX_TERMS:
             return none
-        with warnings.catch_warnings(action="ignore", category=SeparationWarning):
-            fits = [DTMClassifier().fit(design[:, terms], codes > k) for k in cuts]
+        fits = _fit_cuts(design[:, terms], codes, cuts)
         known = np.all([fit.summary()["se"].notna() for fit in fits], axis=0)
         if known.all():
             break
         terms = terms[known]
 
-    slopes = np.array([fit.coef_ for fit in fits])
-    risks = [fit.predict_proba(design[:, terms])[:, 1] for fit in fits]
-    covariance = _joint_covariance(design[:, terms], risks)
+    estimates, covariances = [], []
+    for completed in _completed(
+        design, encoder.missing(table), encoder.columns_, codes
+    ):
+        fits = _fit_cuts(completed[:, terms], codes, cuts)
+        risks = [fit.predict_proba(completed[:, terms])[:, 1] for fit in fits]
+        estimates.append([fit.coef_ for fit in fits])
+        covariances.append(_joint_covariance(completed[:, terms], risks))
+    slopes, covariance = np.mean(estimates, axis=0), np.mean(covariances, axis=0)
+    if (m := len(estimates)) > 1:
+        covariance += (1 + 1 / m) * np.cov(np.reshape(estimates, (m, -1)).T)
     steps, each = np.diff(np.eye(len(cuts)), axis=0), np.eye(len(terms))
     rows = []
     for chosen in [*each[:, None], each]:
@@ -112,6 +137,25 @@ def brant_test(table: pd.DataFrame, outcome: Classes, y: np.ndarray) -> pd.DataF
     result = ratios.join(pd.DataFrame(rows, columns=["chi2", "df", "p"]), how="right")
     result.insert(0, "term", [*(encoder.terms_[j] for j in terms), "all terms"])
     return result
+
+
+def _fit_cuts(design: np.ndarray, codes: np.ndarray, cuts: list[int]) -> list[Any]:
+    with warnings.catch_warnings(action="ignore", category=SeparationWarning):
+        return [DTMClassifier(penalty=None).fit(design, codes > k) for k in cuts]
+
+
+def _completed(
+    design: np.ndarray, missing: np.ndarray, owners: list[str], codes: np.ndarray
+) -> list[np.ndarray]:
+    """Give the design, or if it has gaps several imputed ones."""
+    solver = Solver.build(torch.tensor(design), {}, "logistic")
+    if not (gaps := find_gaps(solver, missing, np.array(owners))):
+        return [design]
+    classes, ranks = np.unique(codes, return_inverse=True)
+    targets = {**class_bases(ranks, len(classes)), "weight": np.ones(len(codes))}
+    tensors = {name: torch.tensor(values) for name, values in targets.items()}
+    tables = impute(solver, gaps, tensors, np.arange(len(codes)), _N_IMPUTATIONS)
+    return [completed.design.numpy() for completed, _ in tables]
 
 
 def _joint_covariance(design: np.ndarray, risks: list[np.ndarray]) -> np.ndarray:

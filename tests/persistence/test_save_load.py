@@ -82,7 +82,8 @@ def rewrite(path, change_description=lambda text: text, **label_changes):
     arrays = safetensors.numpy.load_file(path)
     text = change_description(arrays["description"].tobytes().decode())
     arrays["description"] = np.frombuffer(text.encode(), np.uint8)
-    label = {"format": 1, "skdtm": "9.0", "checksum": _file._checksum(arrays)}
+    label = {"format": _file.FORMAT, "skdtm": "9.0"}
+    label["checksum"] = _file._checksum(arrays)
     metadata = {"skdtm": json.dumps({**label, **label_changes})}
     path.write_bytes(safetensors.numpy.save(arrays, metadata))
 
