@@ -117,7 +117,8 @@ class Classes:
     def _sides(self) -> list[str]:
         """Words for the classes up to the cut, and for those beyond it."""
         end, labels = (self.cut or 0) + 1, self.labels
-        if isinstance(labels[0], str) or labels == sorted(labels):
+        numbers = pd.to_numeric(pd.Series(labels), errors="coerce")
+        if numbers.isna().any() or numbers.is_monotonic_increasing:
             return [f"≤ {labels[end - 1]}", f"> {labels[end - 1]}"]
         # Numbers in an order of their own would make "> 2" say something else.
         return [f"in {{{listing(side)}}}" for side in (labels[:end], labels[end:])]

@@ -153,6 +153,8 @@ def test_numbers_in_falling_order_are_not_called_greater(table):
     y = pd.Categorical(4 - table["grade"], [4, 3, 2, 1], ordered=True)
     study = evaluate(DTMClassifier(), table[["age"]], y, cut=3)
     assert study.outcome.event == "outcome in {2, 1}"
+    typed = evaluate(DTMClassifier(), table[["age"]], y.rename_categories(str), cut=3)
+    assert typed.outcome.event == study.outcome.event
     with pytest.raises(DataError, match="Use one order"):
         evaluate(DTMClassifier(classes=[1, 2, 3, 4]), table[["age"]], y)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from skdtm.io._cells import is_number
 from skdtm.study._outcomes import Classes
 from skdtm.study._privacy import MIN_GROUP
 from skdtm.study._study import Study
@@ -16,6 +17,7 @@ def shareable(study: Study) -> Study:
     # A number stays, as a point on the scale that cuts are named by.
     parts = [rare_classes(part) for part in (study, study.outside or study)]
     words = [x for x in parts[0] if x in parts[1] and isinstance(x, str)]
+    words = [x for x in words if not is_number(x)]
     return _without(study, {x: f"(rare class {i})" for i, x in enumerate(words, 1)})
 
 
