@@ -6,6 +6,8 @@ from typing import Self
 
 import numpy as np
 import torch
+from scipy.interpolate import CubicSpline
+from scipy.special import softmax
 from torch import Tensor
 from torch.nn.functional import pad
 
@@ -13,9 +15,9 @@ from skdtm.models._newton import LinearFit, Prior, fit_linear
 from skdtm.nn._threads import one_thread
 
 # How far, as a standard deviation over patients, a block may move the latent outcome.
-_REACHES = torch.logspace(-2, 1.5, 200, dtype=torch.float64)
+_REACHES = np.geomspace(0.04, 25, 9)
 _USUAL_REACH = 2.0  # the mean of its exponential prior
-_MAX_ROUNDS, _TOLERANCE = 15, 0.05
+_HOPELESS = 5.0  # a fall in the log posterior after which no weaker penalty is tried
 
 
 @dataclass(frozen=True)
@@ -151,18 +153,35 @@ class Solver:
             name: float(variances[part.columns].sum().clamp(min=1e-12))
             for name, part in self.parts.items()
         }
-        solver, fit = replace(self, penalties={**sizes, **given}), None
+        solver = replace(self, penalties={**sizes, **given})
         names = [name for name in self.parts if name not in given]
-        settled: set[str] = set()
-        for name in names * _MAX_ROUNDS:
-            fit, before = solver.fit(targets, start=fit), solver.penalties[name]
-            penalty = _likeliest(fit, self.parts[name].columns, before, sizes[name])
-            solver = replace(solver, penalties={**solver.penalties, name: penalty})
-            moved = abs(np.log(penalty / before)) > _TOLERANCE
-            settled = set() if moved else settled | {name}
-            if len(settled) == len(names):
-                break
+        # Blocks compete for what they share, so the first gets a second turn.
+        for name in names + names[:-1]:
+            solver = solver._likeliest(targets, name, sizes[name])
         return solver
+
+    def _likeliest(
+        self, targets: Mapping[str, Tensor], block: str, size: float
+    ) -> Self:
+        """Estimate one block's penalty, by Laplace's approximation to the evidence.
+
+        The posterior mean of its logarithm varies less between cohorts than the mode.
+        """
+
+        def at(reach: float) -> Self:
+            return replace(self, penalties={**self.penalties, block: size / reach**2})
+
+        fit, posterior = None, []
+        for reach in _REACHES:
+            fit, ridge = at(reach).fit(targets, start=fit), at(reach).ridge()
+            volume = fit.covariance.logdet() + ridge[ridge > 0].log().sum()
+            evidence = fit.log_likelihood + float(volume - ridge @ fit.beta**2) / 2
+            posterior.append(evidence + np.log(reach) - reach / _USUAL_REACH)
+            if posterior[-1] < max(posterior) - _HOPELESS:
+                break
+        tried = np.log(_REACHES[: len(posterior)])
+        fine = np.linspace(tried[0], tried[-1], 200)
+        return at(float(np.exp(softmax(CubicSpline(tried, posterior)(fine)) @ fine)))
 
 
 def _span(values: Tensor) -> Tensor:
@@ -173,18 +192,3 @@ def _span(values: Tensor) -> Tensor:
     kept = sizes > 1e-10 * sizes[-1]
     vectors = vectors[:, kept]
     return values.T @ (vectors / sizes[kept].sqrt()) if wide else vectors
-
-
-def _likeliest(fit: LinearFit, columns: slice, penalty: float, size: float) -> float:
-    """Estimate one block's penalty, taking the likelihood as normal about this fit.
-
-    The posterior mean of its logarithm varies less between cohorts than the mode does.
-    """
-    variances, directions = torch.linalg.eigh(fit.covariance[columns, columns])
-    information = (1 / variances - penalty).clamp(min=0)
-    pull = fit.beta[columns] @ directions / variances
-    penalties = (size / _REACHES**2)[:, None]
-    evidence = pull**2 / (information + penalties) - (information / penalties).log1p()
-    prior = _REACHES.log() - _REACHES / _USUAL_REACH
-    posterior = (evidence.sum(1) / 2 + prior).softmax(0)
-    return float((posterior @ penalties.log()).exp())

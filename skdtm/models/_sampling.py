@@ -68,5 +68,5 @@ def _prepared(sampler: Any, encoder: TableEncoder, seed: int) -> Any:
                 f"by name, or as 'auto'. The table has {', '.join(names[:10])}."
             )
         terms = pd.Index(encoder.columns_).isin([*chosen, *encoder.categories_])
-        sampler.set_params(categorical_features=np.flatnonzero(terms))
+        sampler.set_params(categorical_features=np.flatnonzero(terms).tolist())
     return sampler

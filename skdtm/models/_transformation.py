@@ -388,7 +388,7 @@ class TransformationModel(ScanMixin):
         self.estimates_[:3] /= self.encoder_.scale_
         undetermined = np.isnan(self.estimates_[1])
         undetermined[self._gene_terms()] = False
-        if undetermined.any():
+        if undetermined.any() and not self._absent_lessons(cohort):
             warnings.warn(
                 "The data cannot determine the effect of "
                 f"{listing(dict.fromkeys(columns[undetermined]))}: such a "

@@ -185,7 +185,7 @@ def check_table(X: pd.DataFrame, models: Sequence[Candidate]) -> None:
         if isinstance(model.estimator, NetworkEstimator):
             others = [*model.scans, *model.estimator._fit_only_columns()]
             table = X[model.columns].drop(columns=others)
-            TableEncoder().fit(table.select_dtypes(exclude="number"))
+            TableEncoder().fit(table)
 
 
 def check_scans(X: pd.DataFrame, models: Sequence[Candidate]) -> None:

@@ -10,6 +10,7 @@ from scipy.stats import rankdata
 
 from skdtm.exceptions import DataError
 from skdtm.preprocessing._column import Column
+from skdtm.preprocessing._encoder import record_numbers
 from skdtm.study._cohort import KEPT, NO_OUTCOME, NO_SCAN
 from skdtm.study._outcomes import Classes, Outcome, Survival
 from skdtm.study._privacy import MIN_GROUP, hidden_cells, too_few
@@ -23,7 +24,7 @@ _GIVES_AWAY = 0.8
 def readable(X: pd.DataFrame) -> pd.DataFrame:
     """Keep the numbers and categories; drop IDs, dates, paths and free text."""
     columns: dict[Any, Any] = {}
-    for name, series in X.items():
+    for name, series in X.drop(columns=record_numbers(X)).items():
         if series.dtype.kind in "biuf":
             columns[name] = series.to_numpy(float, na_value=np.nan)
             continue

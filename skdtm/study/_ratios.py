@@ -58,7 +58,8 @@ def adjusted_ratios(
     if np.unique_counts(folds).counts.min() < _MIN_FOLD:
         # So few scores cannot be standardised within their fold.
         folds = np.zeros(len(folds))
-    summary = candidate.final.adjusted_summary(table, y, scores, folds, groups)
+    model = clone(candidate.final).set_params(n_imputations=candidate.n_imputations)
+    summary = model.adjusted_summary(table, y, scores, folds, groups)
     ratios = pd.DataFrame(summary).reset_index()
     if bounds := summary.attrs.get("coef_interval"):
         ratios[COEF_INTERVAL] = [bounds[term] for term in summary.index]
@@ -141,7 +142,8 @@ def brant_test(table: pd.DataFrame, outcome: Classes, y: np.ndarray) -> pd.DataF
 
 def _fit_cuts(design: np.ndarray, codes: np.ndarray, cuts: list[int]) -> list[Any]:
     with warnings.catch_warnings(action="ignore", category=SeparationWarning):
-        return [DTMClassifier(penalty=None).fit(design, codes > k) for k in cuts]
+        model = DTMClassifier(penalty=None, device="cpu")
+        return [clone(model).fit(design, codes > k) for k in cuts]
 
 
 def _completed(
