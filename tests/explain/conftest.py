@@ -73,9 +73,20 @@ def stroke(plant):
     return Bunch(X=X, y=y, model=model, **cohort)
 
 
+@torch.no_grad()
+def redraw(network, generator):
+    """Keep only the intercept of a training run, which depends on the processor."""
+    for name, parameter in network.named_parameters():
+        noise = torch.randn(parameter.shape, generator=generator)
+        if parameter.ndim > 1:
+            parameter.copy_(noise / parameter[0].numel() ** 0.5)
+        elif name != "intercept":  # the scale of a normalisation stays near one
+            parameter.copy_(0.05 * noise + name.endswith("weight"))
+
+
 @pytest.fixture(scope="session")
 def random_model():
-    """Fit a model to noise, then shake its weights so that every part matters."""
+    """Fit a model to noise, then draw its weights anew so that every part matters."""
 
     def make(shape=(9, 11, 7), seed=0, channels=1, estimator=None, y=None, **options):
         rng = np.random.default_rng(seed)
@@ -92,11 +103,13 @@ def random_model():
         )
         model.fit(X, np.arange(24) % 3 if y is None else y)
         generator = torch.Generator().manual_seed(seed)
-        for network in model.view(X[:1]).networks:
-            for parameter in network.parameters():
-                parameter.data += 0.05 * torch.randn(
-                    parameter.shape, generator=generator
-                )
+        view = model.view(X)
+        for network in view.networks:
+            redraw(network, generator)
+            with torch.no_grad():
+                features = network.backbone(view.batch(np.arange(24))["image"])
+            if hasattr(network, "standardise"):
+                network.standardise.settle(features)
         weights = np.arange(1.0, len(model.weights_) + 1)
         model.weights_ = weights / weights.sum()
         return model, X

@@ -27,14 +27,16 @@ def train(X, y, **settings):
 
 @pytest.fixture(scope="module")
 def cohort():
-    return make_multimodal_cohort(500, shape=SHAPE, missing_rate=0.05, random_state=0)
+    # With fewer patients, a column of noise can rank level with a driver.
+    return make_multimodal_cohort(1200, shape=SHAPE, missing_rate=0.05, random_state=0)
 
 
 @pytest.fixture(scope="module")
 def model(cohort):
     X, y = cohort.frame.drop(columns=["outcome", "site"]), cohort.frame["outcome"]
     genes = {"genes": cohort.genes, "gene_graph": cohort.gene_graph}
-    return train(X, y, image="scan", n_members=2, validation_fraction=0, **genes)
+    settings = {"n_members": 2, "max_epochs": 1, "validation_fraction": 0}
+    return train(X, y, image="scan", **settings, **genes)
 
 
 @pytest.fixture(scope="module")

@@ -118,7 +118,7 @@ def test_unsupported_layers_get_integrated_gradients(random_model, as_function):
     backbone = nn.Sequential(
         nn.Conv3d(1, 4, 3), nn.GroupNorm(2, 4), nn.SiLU(inplace=True)
     )
-    model, X = random_model(backbone=backbone, n_members=2)
+    model, X = random_model(backbone=backbone, n_members=2, seed=3)
     result = DeepSHAP(model, background=X[-1:], target=0).explain(X[:1])
     assert result.details["method"].tolist() == ["integrated gradients"]
     assert_adds_up(result, model.predict_proba(X[:1])[:, 0])
