@@ -4,7 +4,7 @@ theme:
   font: false
 nav:
   - index.md
-  - Your own data: [tables.md, scans.md]
+  - Your own data: [tables.md, scans.md, patients.md, missing-values.md, wide-tables.md]
   - Estimators: [dtm.md, survival.md, causal-cnn.md, active-learning.md, fusion.md]
   - explanations.md
   - studies.md

@@ -16,6 +16,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sksurv.linear_model import CoxPHSurvivalAnalysis
@@ -90,6 +91,22 @@ def glioma_survival():
     return study, "Cox, age, sex", ["c_index", "integrated_brier"]
 
 
+def glioma_wide():
+    patients, genes, y = tcga()
+    genes, grid = genes[:200], {"alpha": [10, 30, 100, 300, 1000]}
+    search = GridSearchCV(CoxPHSurvivalAnalysis(), grid, cv=3)
+    models = {
+        "age alone": make_pipeline(
+            make_column_transformer(("passthrough", ["age"])), SurvivalCNNRegressor()
+        ),
+        "tuned ridge Cox": make_pipeline(StandardScaler(), search),
+        "skdtm": SurvivalCNNRegressor(),
+        "skdtm, genes=": SurvivalCNNRegressor(genes=genes),
+    }
+    study = {"models": models, "X": patients[["age", *genes]], "y": y}
+    return study, "tuned ridge Cox", ["c_index", "integrated_brier"]
+
+
 def glioma_idh1():
     patients, genes, _ = tcga()
     graph = read_gene_graph(shared_data("pathways/ReactomePathways.gmt"))
@@ -97,6 +114,7 @@ def glioma_idh1():
         "fusion": Fusion(genes=genes, gene_graph=graph),
         "fusion, linear start": Fusion(genes=genes, gene_graph=graph, **LINEAR),
         "fusion, no graph": Fusion(genes=genes),
+        "DTM": DTMClassifier(genes=genes, gene_graph=graph),
         "XGBoost": XGBClassifier(),
     }
     X, y = patients[["age", "is_female", *genes]], patients["IDH1_mut"] == 1
@@ -124,6 +142,7 @@ TASKS = {
     "stroke": stroke,
     "stroke-scale": stroke_scale,
     "glioma-survival": glioma_survival,
+    "glioma-wide": glioma_wide,
     "glioma-idh1": glioma_idh1,
     "ist-outcome": partial(ist, "IST outcome"),
     "ist-subtype": partial(ist, "IST subtype"),

@@ -1,6 +1,6 @@
 """Check the whole Pipeline for leaks and for biased risks, on synthetic cohorts.
 
-The Pipeline is the ranker, RandomOverSampler and the causal CNN with one cycle of
+The Pipeline is the ranker and the causal CNN, with RandomOverSampler and one cycle of
 active learning. Each figure is a mean over cohorts, with a 95% t interval.
 """
 
@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from _harness import arguments
 from imblearn.over_sampling import RandomOverSampler
-from imblearn.pipeline import make_pipeline
 from scipy import stats
 from sklearn.model_selection import cross_validate
+from sklearn.pipeline import make_pipeline
 
 from skdtm import CausalCNNClassifier, XGBFeatureRanker
 from skdtm.active import ActiveLearningClassifier
@@ -21,10 +21,11 @@ n_cohorts, n_patients, epochs = (2, 200, 1) if args.small else (10, 2310, 100)
 
 
 def pipeline(seed, calibrate=True, **ranker):
-    network = CausalCNNClassifier(max_epochs=epochs, calibrate=calibrate, verbose=0)
+    network = CausalCNNClassifier(
+        max_epochs=epochs, calibrate=calibrate, sampler=RandomOverSampler(), verbose=0
+    )
     return make_pipeline(
         XGBFeatureRanker(**ranker),
-        RandomOverSampler(random_state=seed),
         ActiveLearningClassifier(network, random_state=seed),
     )
 

@@ -8,9 +8,9 @@ import argparse
 from pathlib import Path
 
 from imblearn.over_sampling import RandomOverSampler
-from imblearn.pipeline import Pipeline
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GridSearchCV, train_test_split
+from sklearn.pipeline import Pipeline
 
 from skdtm import CausalCNNClassifier, XGBFeatureRanker, save
 from skdtm.active import ActiveLearner, ActiveLearningClassifier, active_learning_curve
@@ -37,11 +37,12 @@ def auc(proba):
 
 # Rank the columns, balance the classes, and train with one cycle of active learning.
 # All three happen inside the Pipeline, so no step learns from a held-out fold.
-network = CausalCNNClassifier(max_epochs=epochs, random_state=0)
+network = CausalCNNClassifier(
+    sampler=RandomOverSampler(), max_epochs=epochs, random_state=0
+)
 pipeline = Pipeline(
     [
         ("rank", XGBFeatureRanker()),
-        ("sample", RandomOverSampler(random_state=0)),
         ("active", ActiveLearningClassifier(network)),
     ]
 )

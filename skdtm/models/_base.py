@@ -351,9 +351,8 @@ class NetworkEstimator(BaseEstimator):
         # Inputs that only training has must not stand in for those of prediction.
         inputs = {k: x for k, x in cohort.rows.inputs.items() if k != "held_out"}
         networks, rows = self._place(nets, replace(cohort.rows, inputs=inputs))
-        found = importances(
-            networks, self.weights_, rows, self._input_columns(), self._effects
-        )
+        columns = self._input_columns()
+        found = importances(networks, self.weights_, rows, columns, self._effects)
         found = found.reindex(cohort.frame.columns, fill_value=0).to_numpy()
         self.feature_importances_ = found / (found.sum() or 1)
 
@@ -403,7 +402,7 @@ class NetworkEstimator(BaseEstimator):
         return train_all(
             tasks,
             self._recipe(len(tasks[0].train)),
-            resolve_device(self.device),
+            prediction_device(self.device),
             self.n_jobs,
             label if self.verbose else None,
         )

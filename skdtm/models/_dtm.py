@@ -12,6 +12,7 @@ from sklearn.metrics import roc_curve
 from sklearn.utils import Tags
 from torch import Tensor, nn
 
+from skdtm._training import Rows
 from skdtm._validation import Interval, StrOptions
 from skdtm.exceptions import DataError, listing
 from skdtm.models._classifier import NetworkClassifier
@@ -300,6 +301,12 @@ class DTMClassifier(NetworkClassifier, TransformationModel):
                 f"nonlinear takes columns of the table, but {listing(sorted(others))} "
                 "holds scans or patient IDs. Leave it out of nonlinear."
             )
+
+    def _divide(self, cohort: TrainingCohort, mask: np.ndarray) -> tuple[Rows, Rows]:
+        # On new patients alone no refit follows, which would restore the prevalence.
+        if self._absent_lessons(cohort):
+            return TransformationModel._divide(self, cohort, mask)
+        return super()._divide(cohort, mask)
 
     def _nonlinear_terms(self) -> list[int]:
         columns = enumerate(self.encoder_.columns_)

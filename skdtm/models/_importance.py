@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from skdtm._training import Rows
+from skdtm._training._device import without_tf32
 from skdtm.nn import Network
 from skdtm.nn._threads import one_thread
 
@@ -44,7 +45,7 @@ def importances(
             members.append(float(weight) * network.head(features, **inputs))
         return reduce(torch.stack(members).sum(0))
 
-    with torch.enable_grad():
+    with torch.enable_grad(), without_tf32(rows.device):
         output = latent(image)
         slopes = [
             torch.autograd.grad(
@@ -68,6 +69,6 @@ def importances(
         assert image is not None
         swapped = image.clone()
         swapped[:, channel] = image[:, channel].roll(len(image) // 2, 0)
-        with torch.no_grad():
+        with torch.no_grad(), without_tf32(rows.device):
             squares[name] = float((latent(swapped) - output).square().mean()) / 2
     return pd.Series(squares, dtype=float) ** 0.5

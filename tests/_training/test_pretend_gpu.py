@@ -177,7 +177,6 @@ def test_a_model_from_the_second_card_works_anywhere(n_cards, tmp_path):
     assert gpu.used == ({n_cards - 1} if n_cards else set())
 
 
-@pytest.mark.xfail(reason="fine_tune insists on the card", strict=True)
 @pytest.mark.parametrize("n_cards", [0, 1])
 def test_a_model_from_the_second_card_is_tuned_anywhere(n_cards):
     model, X, y, _ = trained("dtm")

@@ -251,9 +251,10 @@ def test_members_in_parallel_match_members_in_turn(data):
     )
 
 
-@pytest.mark.parametrize("columns", [["dwi", "noise"], ["noise"]])
+@pytest.mark.parametrize("columns", [["dwi", "noise"], ["noise", "more"]])
 def test_oversampled_copies_stay_on_one_side(cohort, columns):
-    X = cohort.assign(noise=np.random.default_rng(0).normal(size=80))[columns]
+    noise, more = np.random.default_rng(0).normal(size=(2, 80))
+    X = cohort.assign(noise=noise, more=more)[columns]
     y = np.arange(80) < 12
     model = small(image="dwi" if "dwi" in columns else None, nonlinear="noise")
     sampler = make_pipeline(RandomOverSampler(random_state=0), model).fit(X, y)[0]

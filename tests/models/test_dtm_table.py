@@ -96,7 +96,8 @@ def test_a_few_groups_do_not_narrow_the_intervals(data):
 
 
 def test_an_oversampler_s_copies_do_not_narrow_the_intervals(data):
-    X, rare = data[0], data[1] == 3
+    X = data[0].assign(volume=np.random.default_rng(1).gamma(2, size=300))
+    rare = data[1] == 3
     sampler = RandomOverSampler(random_state=0)
     X, y = sampler.fit_resample(X, rare)
     known = DTMClassifier().fit(X, y, groups=sampler.sample_indices_).summary()["se"]

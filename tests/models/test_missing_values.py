@@ -88,7 +88,7 @@ def test_a_study_imputes_even_behind_an_imputer():
     study = evaluate(models, X, y, cv=2, n_resamples=2)
     expected = DTMClassifier().fit(whole, y).summary()
     for name in models:
-        found = study.odds_ratios.query("model == @name").set_index("term")
+        found = study.odds_ratios.query(f"model == {name!r}").set_index("term")
         assert distance(found, expected).max() < 1.5
         assert "multiple imputation" in found["meaning"].iloc[0]
     at_cut = sm.Logit(y > 1, sm.add_constant(whole)).fit(disp=False)

@@ -15,6 +15,7 @@ from skdtm.study._scoring import holm
 from skdtm.study._study import Study
 
 NOTABLE_SMD = 0.25
+_NEGLIGIBLE = 0.005  # in NLL: half a percent of the probability of what happened
 
 _LOWER, _HIGHER = "lower is better", "higher is better"
 _METRICS = {
@@ -125,11 +126,13 @@ def _answer(study: Study, test: Any, n_tests: int) -> Answer:
     direction = 1 if test.metric == "c_index" else -1
     gain = direction * np.array([test.difference, test.ci_low, test.ci_high])
     tone = "better" if gain[0] > 0 else "worse"
-    tone = tone if test.p_adjusted < 0.05 else "unclear"
+    twins = study.models[test.model]["same_model"]
+    negligible = twins and test.metric == "nll" and abs(gain[0]) < _NEGLIGIBLE
+    tone = tone if test.p_adjusted < 0.05 and not negligible else "unclear"
 
     if study.models[test.against]["role"] == "null":
         against = "a model that knows nothing about the patient"
-    elif study.models[test.model]["same_model"]:
+    elif twins:
         against = "the same model without scans"
     else:
         against = f"a plain regression on the table (“{test.against}”)"
@@ -144,6 +147,11 @@ def _answer(study: Study, test: Any, n_tests: int) -> Answer:
         sentences.append(
             "In other words, the probability given to what really happened was "
             f"typically {value:.2f} times as high ({low:.2f} to {high:.2f})."
+        )
+    if negligible and test.p_adjusted < 0.05:
+        sentences.append(
+            "The interval leaves out how a network varies from one training to the "
+            "next, which is more than this difference."
         )
     null = next(name for name, model in study.models.items() if model["role"] == "null")
     over_null = study.compare(test.model, null, test.metric)["difference"].item()
@@ -162,7 +170,7 @@ def _answer(study: Study, test: Any, n_tests: int) -> Answer:
             break
     gain = np.nan_to_num(gain / max(np.abs(gain).max(), 1e-12))
     headline = _HEADLINES[tone]
-    if tone != "unclear" and not study.models[test.model]["same_model"]:
+    if tone != "unclear" and not twins:
         # Against another kind of model, a difference need not be due to the scans.
         headline = f"It predicts {tone} than its baseline."
     return Answer(test.model, tone, headline, sentences, gain)
