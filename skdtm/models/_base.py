@@ -172,6 +172,7 @@ class NetworkEstimator(BaseEstimator):
                 raise DataError("repeats must hold whole numbers, zero or more.")
             used = slice(None) if sample_weight is None else np.ravel(sample_weight) > 0
             cohort.repeats = counts[used]
+        cohort.fine_tuning = True
         self._fit_cohort(cohort)
         return self
 

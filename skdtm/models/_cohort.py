@@ -40,6 +40,7 @@ class TrainingCohort:
     patients: Patients
     random: np.random.RandomState
     repeats: np.ndarray | None = None
+    fine_tuning: bool = False
     solver: Any = None
     oversampling: np.ndarray | None = None
 

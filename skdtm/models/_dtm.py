@@ -367,7 +367,12 @@ class DTMClassifier(NetworkClassifier, TransformationModel):
         return np.where(proba[:, higher] >= self.threshold_, higher, 1 - higher)
 
     def _fit_cohort(self, cohort: TrainingCohort) -> None:
-        self.threshold_: Any = self.threshold
+        if self.threshold == "gmean" and self._absent_lessons(cohort):
+            threshold: Any = self.threshold_
+            super()._fit_cohort(cohort)
+            self.threshold_: Any = threshold  # a few new patients cannot choose one
+            return
+        self.threshold_ = self.threshold
         if self.threshold == "gmean":
             targets = cohort.rows.targets
             positive = targets["stratum"].numpy() == self.ranks_.argmax()

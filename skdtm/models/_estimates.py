@@ -10,7 +10,7 @@ import torch
 from skdtm.models._cohort import TrainingCohort
 from skdtm.models._imputation import Gap, impute, pool
 from skdtm.models._newton import LinearFit
-from skdtm.models._penalties import GENES, TABLE
+from skdtm.models._penalties import GENES
 from skdtm.models._ridge import Solver
 
 # A network finds only part of what the scans hold. Intervals allow that the rest
@@ -31,12 +31,6 @@ def find_gaps(
     places = np.full(solver.n_terms, -1)
     places[solver.free] = np.arange(len(solver.free))
     gaps = []
-    for name, part in solver.parts.items():
-        columns = np.arange(part.columns.start, part.columns.stop)
-        if name == TABLE and part.loadings is None:
-            places[part.terms] = columns
-        elif name == TABLE and missing[:, part.terms].any():
-            return None
     if GENES in solver.parts:
         # Only their joint effect matters here, so a patient's genes go together.
         share = missing[:, solver.parts[GENES].terms].mean(axis=1)
@@ -69,18 +63,18 @@ def estimate(
 
     def effects(completed: Solver, fit: LinearFit) -> np.ndarray:
         nonlocal alone  # each starts at the last
-        beta, variance = plain = completed.effects(fit, TABLE).numpy()
+        beta, variance = plain = completed.effects(fit)
         if adjusted is not solver:
             without = replace(completed, design=completed.design[:, :width])
             alone = without.fit(targets, start=alone)
-            plain = without.effects(alone, TABLE).numpy()
+            plain = without.effects(alone)
         return np.array([beta, variance, _UNLEARNED * (beta - plain[0])])
 
     beta, variance, allowance = effects(adjusted, adjusted.fit(targets, clusters))
     df = np.full(solver.n_terms, np.inf)
     if gaps:
         tables = impute(
-            adjusted, gaps, targets, cohort.outcomes, n_imputations, clusters
+            adjusted, gaps, targets, n_imputations, clusters, cohort.outcomes
         )
         each = np.array([effects(*completed) for completed in tables])
         # Imputed values must not seem to settle what the known ones leave open.
@@ -92,13 +86,13 @@ def estimate(
 
 
 def describe_methods(
-    solver: Solver, gaps: Sequence[Gap] | None, n_imputations: int
+    solver: Solver | None, gaps: Sequence[Gap] | None, n_imputations: int
 ) -> list[str]:
     """Say how the estimates allow for missing cells and for wide blocks."""
-    if gaps is None:
+    if solver is None or gaps is None:
         return [
-            "The table is too wide for its missing cells to be imputed, so there are "
-            "no ratios. Name the columns that need none in genes=."
+            "The table is too wide for these patients to give ratios. Name the columns "
+            "that need none in genes=."
         ]
     if gaps and not n_imputations:
         return ["Cells are missing and n_imputations=0, so there are no ratios."]
@@ -109,23 +103,21 @@ def describe_methods(
             "tables from chained equations that include the outcome, pooled by "
             "Rubin's rules."
         )
-    if TABLE in solver.parts:
-        methods.append(
-            "The table is wide, so each term is estimated without a penalty while the "
-            "others keep their ridge penalty. Values count up to three standard "
-            "deviations from the mean."
-        )
     if GENES in solver.parts:
         methods.append("The genes are adjusted for under a ridge penalty.")
     return methods
 
 
 def combine(earlier: np.ndarray, later: np.ndarray) -> np.ndarray:
-    """Join the estimates of two cohorts, each weighed by its precision."""
+    """Average the estimates of two cohorts by their precision.
+
+    Nothing shows whether they share patients. The same average of their errors holds
+    even if they share all.
+    """
     both = np.array([earlier, later])
     precision = np.nan_to_num(both[:, 1] ** -2)
     known = precision.any(axis=0)
-    total = np.where(known, precision.sum(axis=0), np.nan)
-    beta, _, allowance, _ = (precision[:, None] * np.nan_to_num(both, posinf=0)).sum(0)
-    df = np.where(precision > 0, both[:, 3], np.inf).min(axis=0)
-    return np.where(known, [beta / total, total**-0.5, allowance / total, df], earlier)
+    share = precision / np.where(known, precision.sum(axis=0), 1)
+    joined = (share[:, None] * np.nan_to_num(both, posinf=0)).sum(axis=0)
+    joined[3] = np.where(precision > 0, both[:, 3], np.inf).min(axis=0)
+    return np.where(known, joined, later)

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -32,47 +33,86 @@ def impute(
     solver: Solver,
     gaps: Sequence[Gap],
     targets: Mapping[str, Tensor],
-    patients: np.ndarray,
     n_imputations: int,
-    clusters: np.ndarray | None = None,
+    units: np.ndarray,
+    outcomes: np.ndarray,
 ) -> Iterator[tuple[Solver, LinearFit]]:
     """Yield the solver with completed designs, and their fits; the same in every run.
 
     In each round, the other columns propose values for a gap, and one of them is
-    drawn by how likely it makes the patient's outcome.
+    drawn by how likely it makes the patient's outcome. Rows that share a label in
+    `units` belong together, and those that share one in `outcomes` count once.
     """
     random, weight = np.random.default_rng(0), targets["weight"].numpy()
     values, fit = solver.design.numpy().copy(), None
-    predictors = [_predictors(values, gap) for gap in gaps]
-    for gap in gaps:
-        donors = random.choice(np.flatnonzero(~gap.rows), gap.rows.sum())
-        values[np.ix_(gap.rows, gap.columns)] = values[np.ix_(donors, gap.columns)]
-    outcomes = [{name: x[gap.rows] for name, x in targets.items()} for gap in gaps]
-
+    repeats = np.bincount(outcomes)[outcomes]
+    chains = [_Chain(gap, values, targets, units, 1 / repeats) for gap in gaps]
+    for chain in chains:
+        chain.start(random)
     for turn in range(-_BURN_IN, _SPACING * (n_imputations - 1) + 1):
         kept = turn >= 0 and turn % _SPACING == 0
         completed = replace(solver, design=torch.tensor(values))
-        fit = completed.fit(targets, clusters if kept else None, fit)
+        fit = completed.fit(targets, units if kept else None, fit)
         if kept:
             yield completed, fit
-        root = np.linalg.cholesky(fit.covariance.numpy())
+        root = np.linalg.cholesky(fit.covariance.numpy() * repeats.mean())
         beta = fit.beta.numpy() + root @ random.normal(size=len(root))
         # A Bayesian bootstrap, so that the proposals too are no surer than the data.
-        drawn = weight * random.exponential(size=patients.max() + 1)[patients]
-        for gap, chosen, outcome in zip(gaps, predictors, outcomes, strict=True):
-            own = values[:, gap.columns]
-            predicted = _regress(values[:, chosen], own, drawn)
-            residuals = own - predicted
-            donors = _neighbours(predicted, gap.rows, drawn, random)
-            # With the present value among them, few candidates are enough.
-            donors[0] = np.flatnonzero(gap.rows)
-            effects = (residuals @ beta[gap.columns])[donors]
-            shifts = values[gap.rows] @ beta + effects - effects[0]
-            scores = _log_likelihoods(fit, shifts, outcome, solver.distribution)
-            best = (scores + random.gumbel(size=scores.shape)).argmax(axis=0)
-            values[np.ix_(gap.rows, gap.columns)] = (
-                predicted[gap.rows] + residuals[donors[best, np.arange(len(best))]]
-            )
+        drawn = weight * random.exponential(size=outcomes.max() + 1)[outcomes]
+        for chain in chains:
+            chain.step(fit.theta, beta, solver.distribution, drawn, random)
+
+
+class _Chain:
+    """Draws the values of one gap, in place."""
+
+    def __init__(
+        self,
+        gap: Gap,
+        values: np.ndarray,
+        targets: Mapping[str, Tensor],
+        units: np.ndarray,
+        evidence: np.ndarray,
+    ) -> None:
+        self.gap, self.values = gap, values
+        self.predictors = _predictors(values, gap)
+        self.outcome = {name: x[gap.rows] for name, x in targets.items()}
+        self.evidence = evidence[gap.rows]
+        # What never varies between a patient's rows is drawn once for all of them.
+        rows, known = np.flatnonzero(gap.rows), ~gap.rows
+        spread = (
+            pd.Series(values[known, gap.columns[0]]).groupby(units[known]).nunique()
+        )
+        owners = units[rows] if spread.max() == 1 else rows
+        _, first, self.owner = np.unique(owners, return_index=True, return_inverse=True)
+        self.firsts = rows[first]
+
+    def start(self, random: np.random.Generator) -> None:
+        donors = random.choice(np.flatnonzero(~self.gap.rows), len(self.firsts))
+        self._fill(self.values[np.ix_(donors, self.gap.columns)])
+
+    def step(
+        self,
+        theta: Tensor,
+        beta: np.ndarray,
+        distribution: str,
+        weight: np.ndarray,
+        random: np.random.Generator,
+    ) -> None:
+        own = self.values[:, self.gap.columns]
+        predicted = _regress(self.values[:, self.predictors], own, weight)
+        residuals = own - predicted
+        donors = _neighbours(predicted, self.firsts, weight, random)
+        donors[0] = self.firsts  # with the present value, few candidates are enough
+        effects = (residuals @ beta[self.gap.columns])[donors][:, self.owner]
+        shifts = self.values[self.gap.rows] @ beta + effects - effects[0]
+        scores = _log_likelihoods(theta, shifts, self.outcome, distribution)
+        totals = np.array([np.bincount(self.owner, x * self.evidence) for x in scores])
+        best = (totals + random.gumbel(size=totals.shape)).argmax(axis=0)
+        self._fill(predicted[self.firsts] + residuals[donors[best, range(len(best))]])
+
+    def _fill(self, drawn: np.ndarray) -> None:
+        self.values[np.ix_(self.gap.rows, self.gap.columns)] = drawn[self.owner]
 
 
 def pool(estimates: np.ndarray, variances: np.ndarray) -> np.ndarray:
@@ -127,7 +167,7 @@ def _neighbours(
 
 
 def _log_likelihoods(
-    fit: LinearFit, shifts: np.ndarray, outcome: Mapping[str, Tensor], distribution: str
+    theta: Tensor, shifts: np.ndarray, outcome: Mapping[str, Tensor], distribution: str
 ) -> np.ndarray:
     """Score shifts of shape (candidates, rows)."""
     total = torch.from_numpy(shifts) + outcome.get("offset", 0)
@@ -135,5 +175,5 @@ def _log_likelihoods(
         name: outcome[name].repeat(len(shifts), 1)
         for name in outcome.keys() & {"lower", "upper", "slope"}
     }
-    latent = fit.theta - total.reshape(-1, 1)
+    latent = theta - total.reshape(-1, 1)
     return log_likelihood(latent, bases, distribution).view(shifts.shape).numpy()

@@ -1,8 +1,9 @@
 """What an exact fit keeps of its patients, so that it can learn on without them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -31,9 +32,9 @@ def next_lesson(
         for name in ("steps", "beta", "information", "precision")
     )
     # In these units the change in beta has a ridge penalty of one.
-    scale = precision.rsqrt()
-    blocks = {"change": Block(torch.arange(len(beta)).numpy())}
-    solver = Solver.build(table * scale, blocks, distribution)
+    scale, mix = precision.rsqrt(), _unmixing(table)
+    blocks = {"change": Block(np.arange(len(beta)))}
+    solver = Solver.build(mix(table * scale), blocks, distribution)
     ones = table.new_ones(solver.design.shape[1])
     prior = Prior(
         torch.cat([steps, 0 * ones]), torch.block_diag(information, ones.diag())
@@ -41,7 +42,18 @@ def next_lesson(
     targets = {**targets, "offset": table @ beta}
     fit = fit_linear(solver.design, targets, distribution, prior=prior)
     gained = fit.information[0, 0] - information[0, 0]
-    return _lesson(fit, beta + scale * solver.beta(fit), precision + gained)
+    return _lesson(fit, beta + scale * mix(solver.beta(fit)), precision + gained)
+
+
+def _unmixing(table: Tensor) -> Callable[[Tensor], Tensor]:
+    """Decorrelate the terms, if the new patients can show how they go together."""
+    n_rows, n_terms = table.shape
+    if not 1 < n_terms < n_rows / 2:
+        return lambda values: values
+    doubt = n_terms / n_rows
+    seen = table.T.corrcoef().nan_to_num().fill_diagonal_(1)
+    sizes, directions = torch.linalg.eigh(seen.lerp(torch.eye(n_terms).to(seen), doubt))
+    return lambda values: (values @ directions * sizes.rsqrt()) @ directions.T
 
 
 def _lesson(fit: LinearFit, beta: Tensor, precision: Tensor) -> Lesson:

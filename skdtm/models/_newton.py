@@ -43,8 +43,8 @@ class LinearFit:
         The curvature in `steps`, with beta held still.
     covariance : Tensor
         Of beta, if rows are independent.
-    spreads : list of Tensor
-        The covariances, plain or cluster-robust, of which an error is the largest.
+    variance : Tensor
+        Of each beta, and cluster-robust if they are not.
     undetermined : Tensor of bool
         Where separation or collinearity leaves beta open.
     """
@@ -54,7 +54,7 @@ class LinearFit:
     log_likelihood: float
     information: Tensor
     covariance: Tensor
-    spreads: list[Tensor]
+    variance: Tensor
     undetermined: Tensor
 
     @property
@@ -106,25 +106,26 @@ def fit_linear(
 
     n_steps = int(free[:k].sum())
     inverse = torch.linalg.inv(information[free][:, free])[:, n_steps:]
-    spreads = [covariance := inverse[n_steps:]]
+    covariance = inverse[n_steps:]
+    variance = covariance.diagonal()
     n_clusters = len(table) if clusters is None else len(np.unique(clusters))
     if clusters is not None and 1 < n_clusters < len(table):
         slopes = problem.derivatives(estimate, log_prob)[0]
         scores = torch.cat([slopes[:k].T, slopes[k, :, None] * table], dim=1)[:, free]
         sums = scores.new_zeros(clusters.max() + 1, scores.shape[1])
         influence = sums.index_add_(0, torch.tensor(clusters), scores) @ inverse
-        robust = influence.T @ influence * n_clusters / (n_clusters - 1)
-        robust += inverse.T @ prior.precision[free][:, free] @ inverse
+        robust = influence.square().sum(0) * n_clusters / (n_clusters - 1)
+        robust += (inverse * (prior.precision[free][:, free] @ inverse)).sum(0)
         # Many penalised terms also leave the residuals too small for a sandwich.
         trusted = n_clusters >= _FEW_CLUSTERS and unpenalised.all()
-        spreads = [robust] if trusted else [robust, covariance]
+        variance = robust if trusted else robust.maximum(variance)
     return LinearFit(
         steps=estimate[:k],
         beta=estimate[k:],
         log_likelihood=float(problem.weight @ log_prob),
         information=information[:k, :k],
         covariance=covariance,
-        spreads=spreads,
+        variance=variance,
         undetermined=undetermined,
     )
 

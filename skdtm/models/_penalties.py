@@ -18,6 +18,7 @@ TABLE, GENES, GRAPH = "table", "genes", "graph"
 
 # A table is narrow with this many terms, or with this many events for each.
 _FEW_TERMS, _EVENTS_PER_TERM = 10, 5
+_EVENTS_PER_RATIO = 2  # with fewer, maximum likelihood gives too many false alarms
 _MAX_FREE_TERMS = 2000
 _MAX_DEVIATIONS = 3.0
 
@@ -98,8 +99,30 @@ def tuned_solver(
     return replace(solver, penalties={k: x * repeats for k, x in chosen.items()})
 
 
+def ratio_solver(
+    cohort: TrainingCohort, blocks: Mapping[str, Block], table: Tensor
+) -> Solver | None:
+    """Free the table of its penalty; None if the patients are too few for that.
+
+    A shrunk confounder is only partly adjusted for, which would bias the other ratios.
+    `table` holds the terms without their limits.
+    """
+    solver = cohort.solver
+    if TABLE not in blocks:
+        return solver
+    own = blocks[TABLE].terms
+    if len(own) > max(_FEW_TERMS, _n_events(cohort) / _EVENTS_PER_RATIO):
+        return None
+    terms = cohort.rows.inputs["table"].clone()
+    terms[:, own] = table[:, own]
+    others = {name: block for name, block in blocks.items() if name != TABLE}
+    freed = Solver.build(terms, others, solver.distribution)
+    return replace(freed, penalties=solver.penalties)
+
+
 def _n_events(cohort: TrainingCohort) -> float:
     """Count the events or, of classes, the patients outside the largest."""
     targets = cohort.rows.targets
-    sizes = targets["stratum"].bincount(targets["weight"], minlength=2)
+    weight = targets["weight"] / targets["weight"].mean().clamp(max=1)
+    sizes = targets["stratum"].bincount(weight, minlength=2)
     return float(sizes[1] if "slope" in targets else sizes.sum() - sizes.max())

@@ -115,33 +115,11 @@ class Solver:
             beta[part.terms] += own if part.loadings is None else part.loadings @ own
         return beta
 
-    def effects(self, fit: LinearFit, block: str) -> Tensor:
-        """Give each free term, and each of `block`, its estimate and variance.
-
-        A term of the block has its own penalty lifted, while the others keep theirs:
-        it is then not shrunk towards no effect. All that is left open is NaN.
-        """
-        effects = self.design.new_full((2, self.n_terms), torch.nan)
-        variance = torch.stack([spread.diagonal() for spread in fit.spreads]).amax(0)
-        variance = variance.masked_fill(fit.undetermined, torch.nan)
+    def effects(self, fit: LinearFit) -> np.ndarray:
+        """Give each free term its estimate and variance; NaN for all that is open."""
+        variance = fit.variance.masked_fill(fit.undetermined, torch.nan)
+        effects = np.full((2, self.n_terms), np.nan)
         effects[:, self.free] = torch.stack([fit.beta, variance])[:, : len(self.free)]
-        if (part := self.parts.get(block)) is None:
-            return effects
-        penalty, columns, loadings = self.penalties[block], part.columns, part.loadings
-
-        def of_terms(covariance: Tensor) -> Tensor:
-            own = covariance[columns, columns]
-            if loadings is None:
-                return own.diagonal()
-            unseen = 1 - loadings.square().sum(1)  # there, only the prior speaks
-            return ((loadings @ own) * loadings).sum(1) + unseen / penalty
-
-        posterior = of_terms(fit.covariance)
-        variance = torch.stack([of_terms(spread) for spread in fit.spreads]).amax(0)
-        learned = 1 - penalty * posterior
-        learned[learned < 1e-7] = torch.nan
-        effects[0, part.terms] = self.beta(fit)[part.terms] / learned
-        effects[1, part.terms] = (variance - penalty * posterior**2) / learned**2
         return effects
 
     @one_thread()

@@ -31,6 +31,7 @@ from skdtm.models._penalties import (
     gene_terms,
     limits,
     penalised_blocks,
+    ratio_solver,
     tuned_solver,
 )
 from skdtm.models._refit import MIN_GAP, Member, earned_weights
@@ -82,6 +83,7 @@ class TransformationModel(ScanMixin):
     cross_fit: int
     estimates_: np.ndarray
     methods_: list[str]
+    lessons_: list[Lesson]
     network_weights_: dict[str, float]
 
     @property
@@ -256,6 +258,8 @@ class TransformationModel(ScanMixin):
         return super()._train(tasks, label)
 
     def _fit_cohort(self, cohort: TrainingCohort) -> None:
+        if not (self._has_network() or cohort.fine_tuning):
+            self.lessons_ = []  # an exact fit has no use for a warm start
         absent = self._absent_lessons(cohort)
         self._choose_penalties(cohort)
         lesson: Lesson = {}
@@ -268,8 +272,8 @@ class TransformationModel(ScanMixin):
         if absent and "estimates" in absent[-1]:
             self.estimates_ = combine(absent[-1]["estimates"], self.estimates_)
             self.methods_.append(
-                f"The estimates of {len(absent) + 1} cohorts are combined, each "
-                "weighed by its precision."
+                "These estimates are averaged with earlier ones, and their errors "
+                "allow that the patients were the same. For narrower ones, fit all."
             )
         n_rows = len(cohort.rows)
         lesson |= {"n_rows": n_rows, "digest": cohort.digest(n_rows)}
@@ -283,6 +287,12 @@ class TransformationModel(ScanMixin):
                 getattr(self, "lessons_", []),
             )
         )
+
+    def _measure_importances(
+        self, nets: list[TrainingNet], cohort: TrainingCohort
+    ) -> None:
+        if not self._absent_lessons(cohort):  # a few new patients show no spread
+            super()._measure_importances(nets, cohort)
 
     def _choose_penalties(self, cohort: TrainingCohort) -> None:
         blocks = penalised_blocks(
@@ -313,8 +323,8 @@ class TransformationModel(ScanMixin):
         else:
             raise DataError(
                 "This model was saved before skdtm 0.3, and does not record how much "
-                "its patients taught it, so new ones would replace them. Call fit, "
-                "with warm_start=False, on all the patients."
+                "its patients taught it, so new ones would replace them. Call fit on "
+                "all the patients."
             )
         network: Any = self._build_network().double()
         theta = torch.tensor(lesson["steps"]).cumsum(0)
@@ -378,10 +388,15 @@ class TransformationModel(ScanMixin):
         self, cohort: TrainingCohort, scores: np.ndarray | None = None
     ) -> None:
         """Set `estimates_`, adjusted for any scores, and say how in `methods_`."""
-        solver, columns = cohort.solver, np.array(self.encoder_.columns_)
-        gaps = find_gaps(solver, self.encoder_.missing(cohort.frame), columns)
+        columns, frame = np.array(self.encoder_.columns_), cohort.frame
+        blocks = penalised_blocks(
+            cohort, self.encoder_, self.gene_inputs_, self.penalty
+        )
+        table = torch.from_numpy(self.encoder_.transform(frame))
+        solver = ratio_solver(cohort, blocks, table)
+        gaps = solver and find_gaps(solver, self.encoder_.missing(frame), columns)
         self.methods_ = describe_methods(solver, gaps, self.n_imputations)
-        if gaps is None or (gaps and not self.n_imputations):
+        if solver is None or gaps is None or (gaps and not self.n_imputations):
             self.estimates_ = np.full((4, len(columns)), np.nan)
             return
         self.estimates_ = estimate(solver, cohort, scores, gaps, self.n_imputations)

@@ -26,10 +26,9 @@ def _from_1(name: str, state: State) -> None:
 
 
 def _from_2(name: str, state: State) -> None:
-    """There were no penalties, imputations or importances."""
+    """There were no penalties or imputations."""
     if "nets_" not in state:
         return
-    state["feature_importances_"] = np.full(state["n_features_in_"], np.nan)
     if "classes_" in state:
         state.setdefault("ranks_", np.arange(len(state["classes_"])))
     if name in _TRANSFORMATION:

@@ -156,7 +156,8 @@ def _completed(
     classes, ranks = np.unique(codes, return_inverse=True)
     targets = {**class_bases(ranks, len(classes)), "weight": np.ones(len(codes))}
     tensors = {name: torch.tensor(values) for name, values in targets.items()}
-    tables = impute(solver, gaps, tensors, np.arange(len(codes)), _N_IMPUTATIONS)
+    rows = np.arange(len(codes))
+    tables = impute(solver, gaps, tensors, _N_IMPUTATIONS, rows, rows)
     return [completed.design.numpy() for completed, _ in tables]
 
 

@@ -96,6 +96,14 @@ def test_a_study_imputes_even_behind_an_imputer():
     assert abs(np.log(ratios["treated"]) - at_cut.params["treated"]) < 0.15
 
 
+def test_repeating_patients_with_gaps_does_not_narrow_the_intervals():
+    _, X, y = confounded(n=300)
+    model, rows = DTMClassifier(n_imputations=60), np.arange(1200) % 300
+    once = model.fit(X, y).summary()["se"]
+    again = model.fit(X.iloc[rows], y[rows], groups=rows).summary()["se"]
+    assert (again / once).between(0.88, 1.15).all()
+
+
 def test_predictions_owe_nothing_to_imputation():
     _, X, y = confounded(n=300)
     model, quick = (DTMClassifier(n_imputations=m).fit(X, y) for m in (20, 0))

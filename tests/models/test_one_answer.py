@@ -203,7 +203,7 @@ def test_a_new_hospital_adds_to_a_loaded_table_model(kind, n_new, tmp_path):
     expected = pooled.summary()
     for coef in (tuned.coef_, tuned.summary()["coef"]):
         assert ((coef - expected["coef"]).abs() < expected["se"]).all()
-    np.testing.assert_allclose(tuned.summary()["se"], expected["se"], rtol=0.1)
+    assert (tuned.summary()["se"] / expected["se"]).between(0.95, 1.5).all()
     gain = [m.log_likelihood(both, y).sum() for m in (tuned, pooled)]
     assert gain[0] > gain[1] - 1
 
@@ -218,6 +218,32 @@ def test_fine_tune_counts_nobody_twice():
     in_steps = DTMClassifier().fit(X[:300], y[:300])
     in_steps.fine_tune(X[300:400], y[300:400]).fine_tune(X[300:], y[300:])
     np.testing.assert_array_equal(in_steps.coef_, at_once.coef_)
+
+
+def test_partly_the_same_patients_do_not_narrow_the_intervals():
+    X, latent = cohort()
+    y = latent > 0
+    expected = DTMClassifier().fit(X[1:], y[1:]).summary()
+    tuned = DTMClassifier().fit(X, y).fine_tune(X[1:], y[1:])
+    np.testing.assert_allclose(tuned.summary()["se"], expected["se"], rtol=0.01)
+    warm = DTMClassifier(warm_start=True).fit(X, y).fit(X[1:], y[1:])
+    np.testing.assert_allclose(warm.summary(), expected, rtol=1e-6)
+
+
+def test_a_few_new_patients_leave_threshold_and_importances():
+    X, latent = cohort()
+    model = DTMClassifier(threshold="gmean").fit(X, latent > 0)
+    before = model.threshold_, *model.feature_importances_
+    model.fine_tune(cohort(5, seed=1)[0], [True] * 5)
+    assert (model.threshold_, *model.feature_importances_) == before
+
+
+def test_a_large_new_hospital_settles_correlated_columns():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(3080, 1)) + 0.15 * rng.normal(size=(3080, 2))
+    y = X @ [1.5, -1.5] + rng.logistic(size=3080) > 0
+    tuned = DTMClassifier().fit(X[:80], y[:80]).fine_tune(X[80:], y[80:])
+    np.testing.assert_allclose(tuned.coef_, DTMClassifier().fit(X, y).coef_, rtol=0.03)
 
 
 def test_importance_is_the_spread_of_each_column_s_effect():

@@ -95,15 +95,28 @@ def test_twenty_thousand_genes_need_no_square_of_them():
         DTMClassifier(penalty=None).fit(X, y)
 
 
-@pytest.mark.parametrize("named", [True, False])
-def test_age_keeps_its_ratio_among_noise(named):
+def test_age_keeps_its_ratio_among_genes():
     X, y = binary(300, 400, reach=0)
     alone = DTMClassifier().fit(X[["age"]], y).summary().loc["age"]
-    summary = DTMClassifier(genes=list(X)[1:] if named else None).fit(X, y).summary()
+    summary = DTMClassifier(genes=list(X)[1:]).fit(X, y).summary()
     assert summary["coef"]["age"] == pytest.approx(alone["coef"], abs=alone["se"])
     assert summary["se"]["age"] == pytest.approx(alone["se"], rel=0.25)
-    if not named:
-        assert 0.01 < (summary["p"][1:] < 0.05).mean() < 0.09
+
+
+def test_ratios_never_rest_on_shrunk_confounders():
+    X, y = binary(200, 25)
+    X.iloc[0, 1] = 9
+    model = DTMClassifier().fit(X, y)
+    peer = sm.Logit(y, sm.add_constant(X)).fit(disp=False)
+    assert list(model.penalty_) == ["table"]
+    np.testing.assert_allclose(model.summary()["coef"], peer.params[1:], atol=1e-6)
+    too_wide = DTMClassifier().fit(X[:60], y[:60]).summary()
+    assert too_wide["ratio"].isna().all() and "genes=" in too_wide.attrs["meaning"]
+
+
+def test_small_weights_do_not_make_a_table_wide():
+    X, y = binary(400, 12)
+    assert DTMClassifier().fit(X, y, sample_weight=1 / 400).penalty_ == {}
 
 
 def test_repeated_rows_do_not_loosen_the_penalty():

@@ -46,7 +46,9 @@ def test_a_new_model_survives_the_round_trip(name, tmp_path):
 )
 def test_earlier_files_have_today_s_state_and_train_on(path):
     model = skdtm.load(path)
-    assert vars(model).keys() == vars(fit_tiny(path.stem, max_epochs=1)).keys()
+    # Importances need the training rows, which no file holds.
+    today = vars(fit_tiny(path.stem, max_epochs=1)).keys()
+    assert vars(model).keys() | {"feature_importances_"} == today
     sides = model.validation_masks_
     model.set_params(max_epochs=1, random_state=5).fine_tune(*training_data(model))
     assert_array_equal(model.validation_masks_, sides)
