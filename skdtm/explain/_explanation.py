@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from skdtm.exceptions import DataError, listing
 from skdtm.explain._regions import LabelImage
-from skdtm.io._scan_cells import is_missing
+from skdtm.io._scan_cells import has_no_scan
 from skdtm.plot import MapDisplay, MeanMapDisplay
 
 if TYPE_CHECKING:
@@ -335,7 +335,7 @@ class Explanation:
         """Return a patient's entry of a column, or a shared image; None if missing."""
         if isinstance(labels, list | tuple) or getattr(labels, "ndim", 0) == 1:
             labels = self._align(labels, "labels").iloc[self._position(patient)]
-        return None if is_missing(labels) else labels
+        return None if has_no_scan(labels) else labels
 
     def _labelled(self, labels: Any) -> list[int]:
         """Return the positions of the patients who have both a scan and labels."""

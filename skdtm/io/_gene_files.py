@@ -10,7 +10,7 @@ from skdtm.exceptions import DataError, listing
 from skdtm.io._cells import is_date, is_missing, is_number, tidy
 from skdtm.io._descriptions import is_comment
 from skdtm.io._gene_graph import GeneGraph, check_graph_size
-from skdtm.io._rows import SEARCHED_ROWS, Row, Rows
+from skdtm.io._rows import SEARCHED_ROWS, Row, SheetRows
 
 __all__ = ["read_gene_graph"]
 
@@ -75,7 +75,7 @@ def read_gene_graph(
 
 def _cells(path: Path, separator: str | None) -> Iterator[Row]:
     """Yield tidy rows, split at spaces where nothing else divides the file."""
-    rows = iter(Rows(path, separator=separator))
+    rows = iter(SheetRows(path, separator=separator))
     head: list[Row] = []
     for row in rows:
         if head and is_comment(row[1]) and is_comment(head[-1][1]):

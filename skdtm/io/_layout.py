@@ -14,7 +14,7 @@ import numpy as np
 from skdtm.exceptions import DataError, listing
 from skdtm.io._cells import is_missing, tidy
 from skdtm.io._descriptions import count_descriptions, follows_comments, is_comment
-from skdtm.io._rows import SEARCHED_ROWS, Row, Rows, check_size
+from skdtm.io._rows import SEARCHED_ROWS, Row, SheetRows, check_size
 
 _CELLS_PER_BLOCK = 500_000
 _SUMMARY_ROWS = 10
@@ -26,7 +26,7 @@ _SUMMARY = re.compile(
 
 
 @dataclass
-class Grid:
+class Cells:
     """A table as text: column names, row numbers in the file, and cells."""
 
     names: list[str]
@@ -76,7 +76,7 @@ def matching(pattern: str, names: Iterable[str]) -> list[str]:
     return fnmatch.filter(filter(None, names), re.sub(r"[\[?]", r"[\g<0>]", pattern))
 
 
-def read_grid(source: Rows, expected: Collection[str]) -> Grid:
+def read_grid(source: SheetRows, expected: Collection[str]) -> Cells:
     """Find the header, which should hold an `expected` name, and the patients."""
     rows = iter(source)
     top = list(islice(rows, SEARCHED_ROWS))
@@ -109,7 +109,7 @@ def read_grid(source: Rows, expected: Collection[str]) -> Grid:
         blocks.append(np.array(cells, dtype="T").reshape(-1, len(names)).T)
     if not numbers:
         raise DataError(f"there are no rows below the header in row {header[0]}.")
-    grid = Grid(names, np.array(numbers), blocks)
+    grid = Cells(names, np.array(numbers), blocks)
     _refuse_summary_row(grid)
     return grid
 
@@ -187,7 +187,7 @@ def _even_rows(
             yield number, row
 
 
-def _refuse_summary_row(grid: Grid) -> None:
+def _refuse_summary_row(grid: Cells) -> None:
     # A mean is often followed by further rows, such as SD and range.
     for row in range(
         max(len(grid.row_numbers) - _SUMMARY_ROWS, 0), len(grid.row_numbers)

@@ -19,7 +19,7 @@ from skdtm.io._cells import (
     tidy,
     usual_spellings,
 )
-from skdtm.io._layout import Grid
+from skdtm.io._layout import Cells
 
 _MAX_UNIFIED = 100
 _OTHER = {".": ",", ",": "."}
@@ -45,7 +45,7 @@ _PLAIN_COLUMN = re.compile(
 class Parser:
     """Reads the columns of one table, which share a decimal mark."""
 
-    def __init__(self, grid: Grid, separator: str | None, decimal: str | None) -> None:
+    def __init__(self, grid: Cells, separator: str | None, decimal: str | None) -> None:
         self.grid = grid
         self.separator = separator
         self.decimal = decimal

@@ -32,7 +32,7 @@ _OTHER_FORMATS = {".xls", ".xlsb", ".ods", ".sav", ".dta", ".rds", ".sas7bdat"}
 Row = tuple[int, list[str]]
 
 
-class Rows:
+class SheetRows:
     """Iterates over a file's non-blank rows, numbered as a spreadsheet shows them.
 
     `separator` is None for a workbook. Its numbers are written with `decimal`, and

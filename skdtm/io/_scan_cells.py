@@ -76,7 +76,7 @@ def scan_column(array: ArrayLike, affine: ArrayLike | None = None) -> np.ndarray
     return np.array([ArrayScan(scan, matrix) for scan in voxels], dtype=object)
 
 
-def is_missing(cell: Any) -> bool:
+def has_no_scan(cell: Any) -> bool:
     """Tell whether a cell names no scan."""
     return not cell.strip() if isinstance(cell, str) else pd.isna(cell) is True
 
@@ -117,7 +117,7 @@ def space_codes(image: SpatialImage) -> tuple[int, int]:
 
 def scan_key(cell: Any) -> Hashable:
     """Return a value that cells naming the same scan share, or None if missing."""
-    if is_missing(cell):
+    if has_no_scan(cell):
         return None
     try:
         scan = as_scan(cell)

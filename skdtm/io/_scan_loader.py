@@ -18,7 +18,7 @@ from threadpoolctl import ThreadpoolController
 from skdtm.exceptions import ScanError
 from skdtm.io._grid import Grid, choose_grid
 from skdtm.io._normalize import METHODS, Moments, choose_scaling, moments
-from skdtm.io._scan_cells import is_missing
+from skdtm.io._scan_cells import has_no_scan
 from skdtm.io._scan_formats import MAX_SIDE, MAX_VOXELS
 from skdtm.io._scan_source import Region, Resampled, Source, segmenter_key
 from skdtm.io._scan_stack import Channel, ScanStack
@@ -220,7 +220,7 @@ class _Cohort:
         opened = (
             self._open(row, segmenter, key)
             for row, cells in enumerate(self._cells)
-            if not (allow_missing and any(map(is_missing, cells[: self._n_channels])))
+            if not (allow_missing and any(map(has_no_scan, cells[: self._n_channels])))
         )
         self.patients = [patient for patient in opened if patient is not None]
 
@@ -256,7 +256,7 @@ class _Cohort:
         groups: dict[tuple[Hashable, str], list[str]] = {}
         for (row, column), cause in sorted(self._problems.items()):
             cell = self._cells[row, column]
-            named = isinstance(cell, str | os.PathLike) and not is_missing(cell)
+            named = isinstance(cell, str | os.PathLike) and not has_no_scan(cell)
             patient = f"{self._index[row]}{f' ({cell})' if named else ''}"
             groups.setdefault((self._columns[column], cause), []).append(patient)
         count = len({row for row, _ in self._problems})
@@ -271,7 +271,7 @@ class _Cohort:
         sources: list[Source] = []
         for column, cell in enumerate(self._cells[row]):
             with self._noting(row, column):
-                if is_missing(cell):
+                if has_no_scan(cell):
                     raise ScanError("no scan is given; add one or leave the row out")
                 source = Source(cell)
                 if sources:

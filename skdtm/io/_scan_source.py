@@ -16,7 +16,7 @@ from skdtm.exceptions import ScanError
 from skdtm.io._cache import DECODED, RESAMPLED
 from skdtm.io._grid import overlaps, stretch
 from skdtm.io._resample import resample
-from skdtm.io._scan_cells import ArrayScan, Scan, as_scan, is_missing, scan_state
+from skdtm.io._scan_cells import ArrayScan, Scan, as_scan, has_no_scan, scan_state
 from skdtm.io._scan_formats import (
     Header,
     check_shape,
@@ -103,7 +103,7 @@ def scan_digest(cell: Any) -> str | None:
     that cannot be read has none either: `ScanLoader` reports those, all at once.
     """
     try:
-        content = None if is_missing(cell) else Source(cell).content
+        content = None if has_no_scan(cell) else Source(cell).content
     except ScanError:
         return None
     return None if content is None or content.values == "blank" else content.digest

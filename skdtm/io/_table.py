@@ -13,7 +13,7 @@ import pandas as pd
 from skdtm.exceptions import DataError, DataWarning
 from skdtm.io._layout import read_grid
 from skdtm.io._parse import Parser
-from skdtm.io._rows import Rows
+from skdtm.io._rows import SheetRows
 
 __all__ = ["read_table"]
 
@@ -92,7 +92,9 @@ def read_table(
         if not pd.api.types.is_list_like(given):
             raise DataError(f"Give names and missing codes as a list: [{given!r}].")
     named = [*text, *(columns or ()), *missing]
-    rows = Rows(Path(path).expanduser(), sheet, separator, decimal, encoding, named)
+    rows = SheetRows(
+        Path(path).expanduser(), sheet, separator, decimal, encoding, named
+    )
     try:
         grid = read_grid(rows, named)
         wanted = [*text, *(c for n in columns or () for c in grid.expand(n))]

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 from sklearn.utils import Tags, check_consistent_length, check_random_state
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
@@ -27,7 +27,9 @@ from skdtm._training import (
 )
 from skdtm._validation import Interval, check_sample_weight
 from skdtm.exceptions import DataError
+from skdtm.io import ScanLoader
 from skdtm.models._cohort import TrainingCohort
+from skdtm.models._description import Description
 from skdtm.models._ensemble import Task, best_weights, train_all
 from skdtm.models._importance import importances
 from skdtm.models._view import ModelView
@@ -199,6 +201,64 @@ class NetworkEstimator(BaseEstimator):
         columns = list(self.encoder_.columns_)
         return ModelView(
             networks, self.weights_, frame.index, columns, scalar, targets, rows
+        )
+
+    def describe(self, X: Any = None) -> Description:
+        """Say which columns the model reads, and what it predicts.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like, optional
+            What `fit` would be given. Without it, the fitted model is described.
+
+        Returns
+        -------
+        Description
+            The part of each column, and the kind of outcome.
+        """
+        model: Any = self
+        if X is None:
+            check_is_fitted(self)
+            names = getattr(self, "feature_names_in_", None)
+            names = (
+                [f"x{j}" for j in range(self.n_features_in_)]
+                if names is None
+                else names
+            )
+            scans = getattr(self, "image_columns_", [])
+            mask, loader = (
+                getattr(self, "mask_column_", None),
+                getattr(self, "loader_", None),
+            )
+        else:
+            model = clone(self)
+            names = frame = as_frame(model, X, reset=True)
+            require_columns(frame, self._fit_only_columns())
+            scans = model._find_images(frame) if hasattr(self, "image") else []
+            mask = loader = None
+            if scans:
+                mask = (
+                    model._find_scans(frame, model.mask)
+                    if isinstance(model.mask, str)
+                    else None
+                )
+                loader = ScanLoader(
+                    model.image_shape, model.normalize, model._auto_voxels
+                )
+        others = {*scans, mask, *self._fit_only_columns()}
+        outcome = "ordinal" if hasattr(self, "classes") else "nominal"
+        exact = hasattr(self, "summary") and not (
+            scans or getattr(self, "nonlinear", None)
+        )
+        return Description(
+            outcome if hasattr(self, "predict_proba") else "survival",
+            scans,
+            mask,
+            [name for name in names if name not in others],
+            self._fit_only_columns(),
+            not getattr(self, "_allow_missing_scans", False),
+            not exact,
+            loader,
         )
 
     # What a subclass must define

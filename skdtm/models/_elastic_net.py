@@ -23,7 +23,7 @@ _MAX_STEPS, _TOLERANCE = 200, 1e-4
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Labels:
     """Each row's class, weight, fold and known part of the logits (rows, classes)."""
 
     codes: Tensor
@@ -31,12 +31,12 @@ class Outcome:
     folds: Tensor
     offset: Tensor
 
-    def take(self, rows: Tensor) -> "Outcome":
+    def take(self, rows: Tensor) -> "Labels":
         """Return the rows under this mask."""
-        return Outcome(*(values[rows] for values in vars(self).values()))
+        return Labels(*(values[rows] for values in vars(self).values()))
 
 
-def cross_fit(design: Tensor, outcome: Outcome) -> tuple[Tensor, Tensor]:
+def cross_fit(design: Tensor, outcome: Labels) -> tuple[Tensor, Tensor]:
     """Fit an elastic net to centred, scaled terms, without each fold and with all.
 
     Penalties are averaged by their cross-validated likelihood, which varies less
@@ -57,7 +57,7 @@ def cross_fit(design: Tensor, outcome: Outcome) -> tuple[Tensor, Tensor]:
     )
 
 
-def stack(scores: Tensor, outcome: Outcome) -> tuple[np.ndarray, np.ndarray, float]:
+def stack(scores: Tensor, outcome: Labels) -> tuple[np.ndarray, np.ndarray, float]:
     """Weigh scores (rows, sources, classes - 1) into logits, never negatively.
 
     Returns a weight per source, the intercepts, and the loss summed over rows.
@@ -83,7 +83,7 @@ def stack(scores: Tensor, outcome: Outcome) -> tuple[np.ndarray, np.ndarray, flo
     return best.x[:n_sources], best.x[n_sources:], float(best.fun)
 
 
-def _solve(design: Tensor, outcome: Outcome) -> Tensor:
+def _solve(design: Tensor, outcome: Labels) -> Tensor:
     """Run FISTA; return coefficients of shape (terms, fits, penalties, classes - 1)."""
     n_rows, n_classes = outcome.offset.shape
     n_free = 1 if n_classes == 2 else n_classes

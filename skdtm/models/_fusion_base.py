@@ -14,7 +14,7 @@ from skdtm._training import Recipe, Rows, seeded
 from skdtm.exceptions import DataError, listing
 from skdtm.models._classifier import SoftmaxClassifier
 from skdtm.models._cohort import TrainingCohort
-from skdtm.models._elastic_net import N_FOLDS, Outcome, stack
+from skdtm.models._elastic_net import N_FOLDS, Labels, stack
 from skdtm.models._genes import find_genes
 from skdtm.models._scan_mixin import ScanMixin, find_column
 from skdtm.models._shortcuts import confounder_effects, fit_shortcuts
@@ -186,7 +186,7 @@ class FusionBase(SoftmaxClassifier, ScanMixin):
         if self.width % 2:
             raise ValueError(f"width must be even, got {self.width}.")
         rows, targets = cohort.rows, dict(cohort.rows.targets)
-        outcome = Outcome(
+        outcome = Labels(
             targets["stratum"],
             targets["weight"] * torch.tensor(cohort.originals),
             torch.tensor(cohort.split.folds(N_FOLDS)),
@@ -230,7 +230,7 @@ class FusionBase(SoftmaxClassifier, ScanMixin):
             return torch.ones_like(counts)
         return torch.where(counts > 0, counts[counts > 0].mean() / counts, 1)
 
-    def _fit_shortcuts(self, rows: Rows, outcome: Outcome) -> dict[str, Tensor]:
+    def _fit_shortcuts(self, rows: Rows, outcome: Labels) -> dict[str, Tensor]:
         """Fit the shortcuts, and return the inputs that replace them in training."""
         # A warm start on fewer rows brings new patients, and must not forget the old.
         n_last = len(getattr(self, "validation_mask_", ()))
@@ -305,5 +305,5 @@ def _intercepts(rows: Rows) -> np.ndarray:
     scores = rows.inputs.get("held_out", no_scores).sum(1)
     weight = targets["weight"] * targets["class_weight"]
     offset = targets["offset"] + F.pad(scores, (1, 0))
-    outcome = Outcome(targets["stratum"], weight, targets["stratum"], offset)
+    outcome = Labels(targets["stratum"], weight, targets["stratum"], offset)
     return stack(no_scores, outcome)[1]

@@ -16,7 +16,7 @@ from torch import nn
 
 from skdtm._training import Recipe, Rows
 from skdtm.exceptions import DataError, listing
-from skdtm.io._scan_cells import SCAN_SUFFIXES, is_missing, is_scan_column
+from skdtm.io._scan_cells import SCAN_SUFFIXES, has_no_scan, is_scan_column
 from skdtm.io._scan_loader import AUTO_VOXELS, ScanLoader
 from skdtm.models._base import NetworkEstimator
 from skdtm.nn import Augment, ConvBackbone
@@ -176,5 +176,7 @@ def _files_are_named(cells: pd.Series, name: str) -> bool:
     """
     suffixes = "|".join(map(re.escape, SCAN_SUFFIXES))
     pattern = re.compile(rf"(.*\d[-_.])?{re.escape(name)}({suffixes})", re.IGNORECASE)
-    files = (PurePath(str(cell).strip()).name for cell in cells if not is_missing(cell))
+    files = (
+        PurePath(str(cell).strip()).name for cell in cells if not has_no_scan(cell)
+    )
     return all(map(pattern.fullmatch, files))

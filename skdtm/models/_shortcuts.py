@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from skdtm.models._elastic_net import N_FOLDS, Outcome, cross_fit, stack
+from skdtm.models._elastic_net import N_FOLDS, Labels, cross_fit, stack
 from skdtm.preprocessing._encoder import TableEncoder
 
 Fits = dict[str, dict[str, np.ndarray]]
@@ -19,7 +19,7 @@ def fit_shortcuts(
     blocks: Sequence[tuple[str, Tensor, Scales]],
     modalities: Sequence[str],
     present: Tensor,
-    outcome: Outcome,
+    outcome: Labels,
 ) -> tuple[Fits, Tensor]:
     """Fit each block of terms on the patients who have it, then weigh them together.
 
@@ -49,7 +49,7 @@ def fit_shortcuts(
     return fits, held_out.index_add(1, owners, scores * weights[:, None])
 
 
-def confounder_effects(table: pd.DataFrame, outcome: Outcome) -> Tensor:
+def confounder_effects(table: pd.DataFrame, outcome: Labels) -> Tensor:
     """Say what each column adds to each row's logits, from the confounders alone.
 
     The result has shape (rows, columns, classes - 1). Sites often go by number, so a
@@ -74,7 +74,7 @@ def confounder_effects(table: pd.DataFrame, outcome: Outcome) -> Tensor:
     return effects.index_add(1, torch.tensor(owners), shares)
 
 
-def _fit(terms: Tensor, outcome: Outcome, scales: Scales) -> tuple[Tensor, ...]:
+def _fit(terms: Tensor, outcome: Labels, scales: Scales) -> tuple[Tensor, ...]:
     """Return the centre, coefficients on the terms' own scale, and held-out scores."""
     share = (outcome.weight / outcome.weight.sum()).float()
     center = share @ terms

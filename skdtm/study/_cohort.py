@@ -10,7 +10,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 
 from skdtm.exceptions import DataError, listing
-from skdtm.io._scan_cells import as_scan, is_missing, scan_key
+from skdtm.io._scan_cells import as_scan, has_no_scan, scan_key
 from skdtm.io._scan_loader import ScanLoader
 from skdtm.io._scan_source import Source, scan_digest
 from skdtm.models._base import NetworkEstimator
@@ -166,7 +166,7 @@ def statuses(cohort: Cohort, models: Sequence[Candidate]) -> np.ndarray:
         for column in model.scans
     }
     for column in needed:
-        status[[is_missing(cell) for cell in cohort.X[column]]] = NO_SCAN
+        status[[has_no_scan(cell) for cell in cohort.X[column]]] = NO_SCAN
     status[cohort.outcome.isna().any(axis=1)] = NO_OUTCOME
     for side, rows in pd.Series(status).groupby(cohort.who["outside"]):
         if KEPT not in rows.to_numpy():
@@ -205,7 +205,7 @@ def scan_contents(column: pd.Series) -> pd.Series:
     """Replace each scan by text that changes with its voxels or its geometry."""
 
     def content(cell: Any) -> str:
-        if is_missing(cell):
+        if has_no_scan(cell):
             return ""
         scan = as_scan(cell)
         if not isinstance(scan, Path):

@@ -18,7 +18,7 @@ from tqdm.auto import tqdm
 import skdtm
 from skdtm.exceptions import DataError, DataWarning, listing
 from skdtm.io._atomic import atomic_write
-from skdtm.io._scan_cells import is_missing
+from skdtm.io._scan_cells import has_no_scan
 from skdtm.study import _archive
 from skdtm.study._candidates import Candidate, single_job
 from skdtm.study._cohort import Cohort, scan_contents
@@ -125,7 +125,7 @@ class Plan:
         first = [f.test for f in self.folds if not (f.repeat or f.outside)]
         sample = np.random.default_rng(self.seed).permutation(np.concatenate(first))
         cells = self.cohort.X[candidate.images[0]].to_numpy()
-        return sample[[not is_missing(cell) for cell in cells[sample]]][:MAX_EXPLAINED]
+        return sample[[not has_no_scan(cell) for cell in cells[sample]]][:MAX_EXPLAINED]
 
     def _job(self, candidate: Candidate, fold: Fold, parallel: bool) -> Job:
         estimator = clone(candidate.estimator)

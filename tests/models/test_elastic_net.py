@@ -6,7 +6,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 from skdtm.models import _elastic_net
-from skdtm.models._elastic_net import Outcome, cross_fit, stack
+from skdtm.models._elastic_net import Labels, cross_fit, stack
 
 
 def problem(n_rows, n_terms, n_classes, effect=1.0):
@@ -15,7 +15,7 @@ def problem(n_rows, n_terms, n_classes, effect=1.0):
     y = (effect * X[:, :n_classes] + rng.gumbel(size=(n_rows, n_classes))).argmax(
         axis=1
     )
-    outcome = Outcome(
+    outcome = Labels(
         torch.tensor(y),
         torch.tensor(rng.uniform(0.5, 2, n_rows)),
         torch.arange(n_rows) % 5,
