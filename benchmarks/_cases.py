@@ -8,7 +8,7 @@ from _harness import arguments
 
 from skdtm import DTMClassifier, SurvivalCNNRegressor
 from skdtm.datasets import make_glioma_cohort
-from skdtm.nn import _backbone
+from skdtm.nn.backbones import _conv as _backbone
 
 SEQUENCES = ["flair", "t1", "t1ce", "t2"]
 

@@ -12,7 +12,7 @@ from joblib import Parallel, delayed
 
 from skdtm import DTMClassifier, MultimodalFusionClassifier, evaluate
 from skdtm.io import scan_column
-from skdtm.study._report._words import answers
+from skdtm.study.report._words import answers
 
 WIDTHS = [3, 10, 30, 100]
 MODELS = {"dtm": DTMClassifier, "fusion": MultimodalFusionClassifier}

@@ -14,7 +14,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 from skdtm import DTMClassifier
 from skdtm.datasets import make_stroke_cohort
-from skdtm.nn._backbone import _has_bfloat16
+from skdtm.nn.backbones._conv import _has_bfloat16
 
 
 def phantoms(n_pairs):

@@ -14,7 +14,7 @@ import pandas as pd
 from _harness import arguments, measure
 
 from skdtm.io import ScanLoader
-from skdtm.io._cache import clear_cache
+from skdtm.io.scans._cache import clear_cache
 
 
 def write_scans(folder, n_files):

@@ -9,7 +9,7 @@ from _harness import compare
 from _stock import monai_scans, stock_backbone
 from sklearn.base import is_classifier
 
-from skdtm.io._cache import clear_cache
+from skdtm.io.scans._cache import clear_cache
 
 
 def ours(model, X):

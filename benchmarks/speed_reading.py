@@ -15,7 +15,7 @@ from monai import transforms
 from monai.data import CacheDataset
 
 from skdtm.io import ScanLoader
-from skdtm.io._cache import clear_cache
+from skdtm.io.scans._cache import clear_cache
 
 
 def write_scans(folder, n_files, shape, cropped):

@@ -9,9 +9,9 @@ from _harness import compare
 from _stock import monai_affine, monai_scans, stock_backbone, stock_loop, stock_network
 from skorch.callbacks import Callback
 
-from skdtm.io._cache import clear_cache
+from skdtm.io.scans._cache import clear_cache
 from skdtm.nn import Augment
-from skdtm.nn._backbone import _has_bfloat16
+from skdtm.nn.backbones._conv import _has_bfloat16
 
 AUGMENT = Augment()
 TARGETS = {"stock": 2.5, "channels-last": 1.5, "torch.compile": 1.5}

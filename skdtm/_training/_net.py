@@ -20,7 +20,7 @@ from skdtm._training._optimizer import Optimizer
 from skdtm._training._rows import Rows, Tensors
 from skdtm.exceptions import TrainingError
 from skdtm.nn import ConvBackbone, Network
-from skdtm.nn._backbone import gpu_autocast
+from skdtm.nn.backbones._conv import gpu_autocast
 
 Batch = tuple[Tensors, Tensors]
 

@@ -26,7 +26,7 @@ from skdtm.active._query import (
 )
 from skdtm.active._update import in_order
 from skdtm.exceptions import DataError
-from skdtm.io._scan_cells import is_scan_column
+from skdtm.io.scans._cells import is_scan_column
 from skdtm.preprocessing._checks import check_groups, declared_order
 from skdtm.preprocessing._patients import find_patients
 

@@ -21,7 +21,7 @@ from skdtm.active._query import (
 )
 from skdtm.active._update import addressed, in_order, last_step, repeat_rows, update
 from skdtm.exceptions import DataError, listing
-from skdtm.io._scan_cells import is_scan_column
+from skdtm.io.scans._cells import is_scan_column
 from skdtm.preprocessing._checks import (
     check_labels,
     declared_order,

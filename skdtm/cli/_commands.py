@@ -40,7 +40,7 @@ def main() -> None:
 def check(**given: Any) -> None:
     """Describe a cohort and list its faults, before any training."""
     with importing():
-        from skdtm._workflows._check import run_check
+        from skdtm.cli._check import run_check
 
     _show(run_check(**given))
 
@@ -79,7 +79,7 @@ def evaluate(subgroups: list[str], **given: Any) -> None:
     Run the same command again to resume a study that was stopped.
     """
     with importing():
-        from skdtm._workflows._train import run_evaluate
+        from skdtm.cli._train import run_evaluate
 
     _show(run_evaluate(subgroups=subgroups or None, **given))
 
@@ -91,7 +91,7 @@ def evaluate(subgroups: list[str], **given: Any) -> None:
 def fit(**given: Any) -> None:
     """Fit a model on all usable patients, and save it."""
     with importing():
-        from skdtm._workflows._train import run_fit
+        from skdtm.cli._train import run_fit
 
     _show(run_fit(**given))
 
@@ -104,7 +104,7 @@ def fit(**given: Any) -> None:
 def predict(times: list[str], **given: Any) -> None:
     """Predict for each row of a table, with a saved model."""
     with importing():
-        from skdtm._workflows._predict import run_predict
+        from skdtm.cli._predict import run_predict
 
     _show(run_predict(times=[click.FLOAT(time) for time in times], **given))
 
@@ -128,7 +128,7 @@ def predict(times: list[str], **given: Any) -> None:
 def explain(**given: Any) -> None:
     """Write maps and feature values that explain predictions."""
     with importing():
-        from skdtm._workflows._explain import run_explain
+        from skdtm.cli._explain import run_explain
 
     _show(run_explain(**given))
 
@@ -146,7 +146,7 @@ def explain(**given: Any) -> None:
 def demo(**given: Any) -> None:
     """Run a whole study on synthetic brains, with no download."""
     with importing():
-        from skdtm._workflows._demo import run_demo
+        from skdtm.cli._demo import run_demo
 
     _show(run_demo(**given))
 

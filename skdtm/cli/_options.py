@@ -76,7 +76,7 @@ def with_files(command: Command) -> Command:
     @wraps(command)
     def bundled(**given: Any) -> Any:
         with importing():
-            from skdtm._workflows._inputs import Files
+            from skdtm.cli._inputs import Files
 
         if given.pop("no_id"):
             given["id"] = None
@@ -120,8 +120,8 @@ def with_model(command: Command) -> Command:
     @wraps(command)
     def bundled(**given: Any) -> Any:
         with importing():
-            from skdtm._workflows._inputs import Roles
-            from skdtm._workflows._models import ModelChoice
+            from skdtm.cli._inputs import Roles
+            from skdtm.cli._models import ModelChoice
 
         roles = _take(given, "target features genes categorical classes event group")
         choice = _take(given, "names settings gene_graph seed")

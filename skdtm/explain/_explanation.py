@@ -12,8 +12,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from skdtm.exceptions import DataError, listing
-from skdtm.explain._regions import LabelImage
-from skdtm.io._scan_cells import has_no_scan
+from skdtm.explain.maps._regions import LabelImage
+from skdtm.io.scans._cells import has_no_scan
 from skdtm.plot import MapDisplay, MeanMapDisplay
 
 if TYPE_CHECKING:

@@ -9,9 +9,9 @@ from typing import Any
 import pandas as pd
 
 from skdtm.exceptions import DataError, DataWarning, ScanError, listing
-from skdtm.io._cells import is_number
 from skdtm.io._cohort import read_cohort
-from skdtm.io._table import read_table
+from skdtm.io.tables._cells import is_number
+from skdtm.io.tables._table import read_table
 
 __all__ = ["read_brats", "read_brats_survival"]
 

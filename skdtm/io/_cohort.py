@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from skdtm.exceptions import DataError, DataWarning, ScanError, listing
-from skdtm.io._table import read_table
+from skdtm.io.tables._table import read_table
 
 __all__ = ["read_cohort"]
 

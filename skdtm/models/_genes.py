@@ -13,7 +13,7 @@ from torch import Tensor
 from skdtm._training import seeded
 from skdtm.exceptions import DataError, DataWarning, listing
 from skdtm.io import GeneGraph, read_gene_graph
-from skdtm.io._gene_graph import check_graph_size
+from skdtm.io.genes._graph import check_graph_size
 from skdtm.nn import GeneEncoder, NormalizedAdjacency
 from skdtm.preprocessing._checks import require_columns
 from skdtm.preprocessing._encoder import TableEncoder

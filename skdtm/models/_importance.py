@@ -10,7 +10,7 @@ from torch import Tensor
 from skdtm._training import Rows
 from skdtm._training._device import without_tf32
 from skdtm.nn import Network
-from skdtm.nn._threads import one_thread
+from skdtm.nn.fast._threads import one_thread
 
 _MAX_ROWS, _MAX_SCANS, _BATCH = 1024, 48, 16
 

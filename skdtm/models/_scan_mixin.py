@@ -16,8 +16,8 @@ from torch import nn
 
 from skdtm._training import Recipe, Rows
 from skdtm.exceptions import DataError, listing
-from skdtm.io._scan_cells import SCAN_SUFFIXES, has_no_scan, is_scan_column
-from skdtm.io._scan_loader import AUTO_VOXELS, ScanLoader
+from skdtm.io.scans._cells import SCAN_SUFFIXES, has_no_scan, is_scan_column
+from skdtm.io.scans._loader import AUTO_VOXELS, ScanLoader
 from skdtm.models._base import NetworkEstimator
 from skdtm.nn import Augment, ConvBackbone
 from skdtm.preprocessing._checks import require_columns

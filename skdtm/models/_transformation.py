@@ -19,14 +19,15 @@ from torch import Tensor
 from skdtm._training import Recipe, Rows, TrainingNet
 from skdtm._validation import Interval, Options, StrOptions
 from skdtm.exceptions import DataError, SeparationWarning, listing
-from skdtm.io._scan_cells import is_scan_column
+from skdtm.io.scans._cells import is_scan_column
 from skdtm.models._base import NetworkEstimator
 from skdtm.models._cohort import TrainingCohort
 from skdtm.models._ensemble import Task
-from skdtm.models._estimates import combine, describe_methods, estimate, find_gaps
 from skdtm.models._genes import GENE_CONSTRAINTS, find_genes
-from skdtm.models._lessons import Lesson, first_lesson, next_lesson
-from skdtm.models._penalties import (
+from skdtm.models._scan_mixin import ScanMixin
+from skdtm.models.exact._estimates import combine, describe_methods, estimate, find_gaps
+from skdtm.models.exact._lessons import Lesson, first_lesson, next_lesson
+from skdtm.models.exact._penalties import (
     TABLE,
     gene_terms,
     limits,
@@ -34,9 +35,8 @@ from skdtm.models._penalties import (
     ratio_solver,
     tuned_solver,
 )
-from skdtm.models._refit import MIN_GAP, Member, earned_weights
-from skdtm.models._scan_mixin import ScanMixin
-from skdtm.models._summary import Ratio, summarise
+from skdtm.models.exact._refit import MIN_GAP, Member, earned_weights
+from skdtm.models.exact._summary import Ratio, summarise
 from skdtm.nn import DISTRIBUTIONS, Network, log_likelihood
 from skdtm.preprocessing._checks import require_target
 

@@ -12,8 +12,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from skdtm.nn._backbone import ConvBackbone
-from skdtm.nn._fused import (
+from skdtm.nn.backbones._conv import ConvBackbone
+from skdtm.nn.fast._threads import one_thread, spread
+from skdtm.nn.fast._tiled_conv import (
     _CHANNELS_LAST,
     _empty,
     _forward,
@@ -22,7 +23,6 @@ from skdtm.nn._fused import (
     _Tile,
     _tiles,
 )
-from skdtm.nn._threads import one_thread, spread
 
 _NO_CHANGE = 1e-7  # as in shap's rule for max pooling
 

@@ -11,9 +11,9 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, validate_data
 
 from skdtm.exceptions import DataError, listing
-from skdtm.io._cells import is_number, tidy
-from skdtm.io._polars import from_polars
-from skdtm.io._scan_cells import scan_column
+from skdtm.io.scans._cells import scan_column
+from skdtm.io.tables._cells import is_number, tidy
+from skdtm.io.tables._polars import from_polars
 
 
 def as_frame(

@@ -10,16 +10,16 @@ from typing import Any
 from skdtm._validation import Interval, StrOptions, validate_params
 from skdtm._wrappers import layers
 from skdtm.exceptions import DataError, DataWarning, listing
-from skdtm.io._csv import write_csv
-from skdtm.io._scan_cells import is_scan_column
-from skdtm.study import _candidates, _cohort
-from skdtm.study._assemble import Assembly
-from skdtm.study._describe import readable, telltale_columns
-from skdtm.study._maps import MAX_EXPLAINED
-from skdtm.study._run import Plan, open_folder, versions
-from skdtm.study._splits import make_folds, refuse_leaks
+from skdtm.io.scans._cells import is_scan_column
+from skdtm.io.tables._csv import write_csv
 from skdtm.study._study import FILE_NAME, Study
-from skdtm.study._target import read_outcome
+from skdtm.study.plan import _candidates, _cohort
+from skdtm.study.plan._splits import make_folds, refuse_leaks
+from skdtm.study.plan._target import read_outcome
+from skdtm.study.results._assemble import Assembly
+from skdtm.study.results._describe import readable, telltale_columns
+from skdtm.study.run._folds import Plan, open_folder, versions
+from skdtm.study.run._maps import MAX_EXPLAINED
 
 
 @validate_params(

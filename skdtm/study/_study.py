@@ -11,8 +11,9 @@ import numpy as np
 import pandas as pd
 
 from skdtm.exceptions import DataError, listing
-from skdtm.study import _archive, _scoring
-from skdtm.study._outcomes import OUTCOMES, Classes, Outcome, Survival
+from skdtm.study import _archive
+from skdtm.study.plan._outcomes import OUTCOMES, Classes, Outcome, Survival
+from skdtm.study.results import _scoring
 
 COMPARED = [
     "nll",
@@ -218,7 +219,7 @@ class Study:
         Path
             The file written.
         """
-        from skdtm.study._report import write_html
+        from skdtm.study.report import write_html
 
         return write_html(self, Path(path), title, scans, ids)
 
@@ -235,7 +236,7 @@ class Study:
         list of Path
             The files written. None of them names a patient.
         """
-        from skdtm.study._report import write_parts
+        from skdtm.study.report import write_parts
 
         return write_parts(self, Path(folder))
 

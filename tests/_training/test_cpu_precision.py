@@ -6,7 +6,8 @@ import torch
 
 import skdtm
 from skdtm.datasets import make_stroke_cohort
-from skdtm.nn import ConvBackbone, _backbone
+from skdtm.nn import ConvBackbone
+from skdtm.nn.backbones import _conv as _backbone
 
 
 @pytest.fixture

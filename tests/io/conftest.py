@@ -5,7 +5,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from skdtm.io import ScanLoader, _scan_source
+from skdtm.io import ScanLoader
+from skdtm.io.scans import _source as _scan_source
 
 
 @pytest.fixture

@@ -3,8 +3,9 @@ import shap
 import torch
 from torch import nn
 
-from skdtm.nn import ConvBackbone, _fused, plain
+from skdtm.nn import ConvBackbone, plain
 from skdtm.nn._rescale import rescaled_features
+from skdtm.nn.fast import _tiled_conv as _fused
 
 
 @pytest.mark.parametrize("tile_bytes", [2**10, 2**21])

@@ -33,7 +33,7 @@ from skdtm import metrics as ours
 from skdtm.datasets import make_multimodal_cohort
 from skdtm.exceptions import DataError, DataWarning
 from skdtm.io import read_table, scan_column
-from skdtm.study._report._words import answers, attrition
+from skdtm.study.report._words import answers, attrition
 
 evaluate = partial(skdtm.evaluate, cv=3, n_resamples=30, explainer=None)
 FEATURES = ["age", "sex"]

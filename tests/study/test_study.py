@@ -17,8 +17,8 @@ from skdtm import DTMClassifier
 from skdtm.exceptions import DataError
 from skdtm.metrics import delong_test
 from skdtm.study import Study, _archive
-from skdtm.study._outcomes import Classes
-from skdtm.study._ratios import brant_test
+from skdtm.study.plan._outcomes import Classes
+from skdtm.study.results._ratios import brant_test
 
 evaluate = partial(skdtm.evaluate, cv=3, n_resamples=30, explainer=None)
 DATA = Path(__file__).parent / "data"

@@ -1,1 +1,0 @@
-"""What each command does, from files to files, free of argument parsing."""

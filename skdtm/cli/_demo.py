@@ -1,0 +1,59 @@
+"""A whole study on brain phantoms, whose true odds ratios are known."""
+
+import filecmp
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import pandas as pd
+from sklearn.compose import ColumnTransformer
+from sklearn.pipeline import make_pipeline
+
+from skdtm.cli._output import check_outputs
+from skdtm.cli._train import describe_study
+from skdtm.datasets import make_stroke_cohort
+from skdtm.exceptions import DataError
+from skdtm.io import read_cohort
+from skdtm.models import DTMClassifier
+from skdtm.study import evaluate
+from skdtm.study.run._outputs import REPORT
+
+_TABLE = "participants.tsv"
+
+
+def run_demo(out: Path, n_patients: int, n_jobs: int | None) -> Iterator[str]:
+    """Cross-validate table-only, image-only and combined models, and report."""
+    check_outputs([out / REPORT], [])
+    folder = out / "cohort"
+    planted = _write_cohort(folder, n_patients)
+    yield f"Made {n_patients} phantom patients in {folder}. Cross-validating...\n"
+
+    cohort = read_cohort(folder / _TABLE, images={"dwi": "{participant_id}/dwi.nii.gz"})
+    X, y = cohort[["dwi", "age", "sex", "nihss"]], cohort["poor_outcome"]
+    network = DTMClassifier(image="dwi", backbone=(16, 16, 32, 32))
+    scans_alone = ColumnTransformer(
+        [("scans", "passthrough", ["dwi"])], verbose_feature_names_out=False
+    ).set_output(transform="pandas")
+    models = {"combined": network, "image only": make_pipeline(scans_alone, network)}
+    study = evaluate(models, X, y, cv=5, n_jobs=n_jobs, out=out, n_scans=12)
+
+    yield from describe_study(study)
+    truth = ", ".join(f"{term} {ratio:.3f}" for term, ratio in planted.items())
+    yield f"Planted, for patients with lesions of one size: {truth}"
+    study.to_html(out / REPORT, title="Stroke outcome in brain phantoms", scans=True)
+    yield f"\nOpen {out / REPORT} for the report, with scans and maps."
+
+
+def _write_cohort(folder: Path, n_patients: int) -> pd.Series:
+    """Write the phantoms unless they are there; return the planted odds ratios."""
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        draft = Path(scratch) / "cohort"
+        truth = make_stroke_cohort(n_patients, folder=draft, random_state=0).truth
+        table = folder / _TABLE
+        if not folder.exists():
+            draft.rename(folder)
+        elif not (
+            table.is_file() and filecmp.cmp(table, draft / _TABLE, shallow=False)
+        ):
+            raise DataError(f"{folder} holds other data. Choose another --out.")
+    return truth.odds_ratios

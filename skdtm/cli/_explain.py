@@ -1,0 +1,112 @@
+"""Explain a saved model's predictions."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from tqdm.auto import tqdm
+from zlib_ng import gzip_ng
+
+import skdtm.explain
+from skdtm._wrappers import unwrap
+from skdtm.cli._inputs import Files
+from skdtm.cli._output import check_outputs
+from skdtm.cli._saved import load_model, read_for, scan_columns
+from skdtm.exceptions import DataError, listing
+from skdtm.io._atomic import atomic_write
+from skdtm.io.tables._csv import write_csv
+from skdtm.models import MultimodalFusionClassifier
+
+_EXPLAINERS = {
+    "gradcam": "GradCAM",
+    "occlusion": "Occlusion",
+    "shap": "DeepSHAP",
+    "attention": "AttentionRelevance",
+    "genes": "GeneExplainer",
+}
+_EXPLAINED_AT_ONCE = 16
+
+
+def run_explain(
+    model_file: Path,
+    files: Files,
+    out: Path,
+    method: str | None = None,
+    target: str | None = None,
+    patients: Sequence[str] = (),
+) -> Iterator[str]:
+    """Write each patient's map as NIfTI and PNG, and tables of all the numbers."""
+    model = load_model(model_file)
+    X, usable = read_for(model, files)
+    final, _ = unwrap(model, X[usable][:1])
+    if not hasattr(final, "view"):
+        raise DataError(
+            f"A {type(final).__name__} cannot be explained. Save one of skdtm's "
+            "estimators, alone or as the last step of a Pipeline."
+        )
+    # Occlusion would show nothing of the genes.
+    fused = isinstance(final, MultimodalFusionClassifier)
+    occlude = files.images and not fused and getattr(final, "genes", None) is None
+    method = method or ("occlusion" if occlude else "shap")
+    summary, values = out / f"{method}.csv", out / f"{method}_features.csv"
+    check_outputs([summary, values], [model_file, files.table])
+    X.index = X.index.astype(str)
+    if patients:
+        if absent := [name for name in patients if name not in X.index[usable]]:
+            raise DataError(f"There is no row, or no scan, for {listing(absent)}.")
+        usable = usable & X.index.isin(patients)
+    stems, rows = _file_stems(X.index), np.flatnonzero(usable)
+    scanned = X[scan_columns(model)].notna().all(axis=1).to_numpy()
+    explainer = getattr(skdtm.explain, _EXPLAINERS[method])(model, target=target)
+
+    details, features = [], []
+    with tqdm(total=len(rows), desc="Explaining", unit="patient", delay=5) as progress:
+        # A few at a time, since the maps of a whole cohort need not fit in memory.
+        for start in range(0, len(rows), _EXPLAINED_AT_ONCE):
+            chunk = rows[start : start + _EXPLAINED_AT_ONCE]
+            explanation = explainer.explain(X.iloc[chunk])
+            details.append(explanation.details)
+            features.append(explanation.features)
+            if explanation.maps is not None:
+                details[-1] = details[-1].assign(
+                    file=[
+                        _write_map(explanation, i, out / f"{stems[row]}_{method}")
+                        if scanned[row]
+                        else None
+                        for i, row in enumerate(chunk)
+                    ]
+                )
+            progress.update(len(chunk))
+
+    write_csv(pd.concat(details).rename_axis("id"), summary, index=True)
+    if features[0].shape[1]:
+        write_csv(pd.concat(features).rename_axis("id"), values, index=True)
+    yield f"Wrote explanations of {len(rows)} rows to {out}; {summary.name} lists them."
+
+
+def _file_stems(ids: pd.Index) -> list[str]:
+    """Make IDs safe and distinct as file names, also where case is ignored."""
+    stems = [re.sub(r"[^\w-]|^-", "_", name)[:60] for name in ids]
+    counts = Counter(stem.casefold() for stem in stems)
+    return [
+        stem if stem == name and counts[stem.casefold()] == 1 else f"{stem}~{number}"
+        for number, (stem, name) in enumerate(zip(stems, ids, strict=True), 1)
+    ]
+
+
+def _write_map(explanation: Any, position: int, stem: Path) -> str:
+    # Hard compression and an automatic layout would each take longer than the map.
+    volume = stem.with_suffix(".nii.gz")
+    with atomic_write(volume) as draft:
+        content = explanation.to_nifti(position).to_bytes()
+        draft.write_bytes(gzip_ng.compress(content, compresslevel=2, mtime=0))
+    figure = Figure(figsize=(9, 3.4))
+    explanation.plot(position, ax=figure.add_axes((0.01, 0.03, 0.85, 0.87)))
+    with atomic_write(stem.with_suffix(".png")) as draft:
+        figure.savefig(draft, dpi=110, pil_kwargs={"compress_level": 1})
+    return volume.name

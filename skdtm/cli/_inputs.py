@@ -1,0 +1,198 @@
+"""A cohort on disk, and the part that each of its columns plays."""
+
+import operator
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from skdtm.exceptions import DataError, listing
+from skdtm.io import read_cohort, read_table
+from skdtm.io.tables._cells import TRUTH, is_number, level_key, tidy
+from skdtm.io.tables._layout import matching
+from skdtm.preprocessing._column import Column, describe_cell
+
+MASK = "brain_mask"
+
+_CUT = re.compile(r"(.+?)\s*([<>]=?)\s*(-?\d+(?:\.\d+)?)")
+_SIGNS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+
+
+@dataclass(frozen=True)
+class Files:
+    """A table and its scans; without `id`, rows go by their number in the file."""
+
+    table: Path
+    id: str | None
+    images: Mapping[str, str]
+    mask: str | None = None
+    repeated: bool = False
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    def read(
+        self, columns: Sequence[str], text: Sequence[str] = (), mask_name: str = MASK
+    ) -> pd.DataFrame:
+        """Read these columns, and a column of paths for each kind of scan."""
+        masks = {} if self.mask is None else {mask_name: self.mask}
+        if self.id is None:
+            if self.images or masks or self.repeated:
+                raise DataError("Scans and --repeated need an --id column.")
+            return read_table(self.table, columns=columns, text=text, **self.options)
+        return read_cohort(
+            self.table,
+            self.id,
+            {**self.images, **masks},
+            repeated=self.repeated,
+            columns=columns,
+            text=text,
+            **self.options,
+        )
+
+    def missing_codes(self, columns: Iterable[str]) -> dict[str, list[str]]:
+        """Return the codes that were given for any of these columns."""
+        keys = {tidy(name).casefold() for name in columns}
+        given = self.options.get("missing", {})
+        return {n: codes for n, codes in given.items() if tidy(n).casefold() in keys}
+
+    def also_missing(self, codes: Mapping[str, Sequence[str]]) -> "Files":
+        """Return these files with further codes for missing values."""
+        given = self.options.get("missing", {})
+        both = {name: [*given.get(name, ()), *own] for name, own in codes.items()}
+        return replace(self, options={**self.options, "missing": given | both})
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The outcome and the predictors, as the options of the same names give them."""
+
+    target: str
+    features: Sequence[str] = ()
+    genes: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+    classes: Sequence[str] = ()
+    event: str | None = None
+    group: str | None = None
+
+
+@dataclass(frozen=True)
+class Data:
+    """X and y, in which outcomes and scans may still be missing."""
+
+    X: pd.DataFrame
+    y: Any
+    features: list[str]
+    genes: list[str]
+    images: list[str]
+    mask: str | None
+    group: str | None
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """The predictors other than scans."""
+        return self.X[[*self.features, *self.genes]]
+
+
+def read_data(files: Files, roles: Roles) -> Data:
+    """Read the listed columns; no other can reach a model."""
+    if not (roles.features or roles.genes or files.images):
+        raise DataError("Say what to predict from: --features, --genes or --image.")
+    if files.mask and not files.images:
+        raise DataError("--mask needs an --image to apply to.")
+    cut = _CUT.fullmatch(roles.target)
+    target = cut[1] if cut else roles.target
+    event, _, happened = (roles.event or "").partition("=")
+    outcomes = [target, event] if event else [target]
+    group = roles.group or (files.id if files.repeated else None)
+    groups = [] if group in (None, files.id) else [str(group)]
+
+    cohort = files.read([*outcomes, *roles.features, *roles.genes], groups)
+    if absent := [name for name in roles.features if name not in cohort]:
+        raise DataError(f"--features takes whole column names, not {listing(absent)}.")
+    genes = [
+        name for pattern in roles.genes for name in matching(pattern, cohort.columns)
+    ]
+    predictors = [*roles.features, *genes]
+    ids = [files.id] if files.id else []
+    _refuse_double_roles([*ids, *groups, *outcomes, *predictors, *files.images])
+    for name in roles.categorical:
+        if name not in (*predictors, target):
+            raise DataError(
+                f"--categorical names {name!r}, which is not in --features."
+            )
+        cohort[name] = cohort[name].astype("category")
+    if group and group == files.id:
+        cohort[group] = cohort.index
+
+    y: Any = cohort[target]
+    if cut:
+        y = _dichotomise(y, cut[2], float(cut[3])).rename(f"{target} {cut[2]} {cut[3]}")
+    elif roles.classes:
+        y = _in_order(y, roles.classes)
+    elif y.dtype == "str":
+        Column(y).learn_levels(np.ones(len(y)))  # a stray cell must not be a class
+    if event:
+        y = pd.DataFrame({"time": y, "event": _events(cohort[event], happened)})
+
+    mask = MASK if files.mask else None
+    X = cohort[[*files.images, *predictors, *filter(None, [mask, group])]]
+    return Data(X, y, [*roles.features], genes, [*files.images], mask, group)
+
+
+def _refuse_double_roles(names: list[str]) -> None:
+    # Names match columns in any case, so `MRS` as a feature would leak `mrs`.
+    counts = Counter(name.casefold() for name in names)
+    if twice := dict.fromkeys(name for name in names if counts[name.casefold()] > 1):
+        raise DataError(
+            f"Column {listing(map(repr, twice))} is named twice. A column can be only "
+            "one of ID, group, outcome, feature and gene."
+        )
+
+
+def _dichotomise(column: pd.Series, sign: str, cut: float) -> pd.Series:
+    numbers = pd.to_numeric(column, errors="coerce")
+    _refuse_first(column, numbers.isna(), "which is not a number")
+    return _SIGNS[sign](numbers, cut).astype(float).where(column.notna())
+
+
+def _in_order(column: pd.Series, classes: Sequence[str]) -> pd.Series:
+    """Make an ordered categorical, whose labels are spelt as in `classes`."""
+    codes = {_key(label): code for code, label in enumerate(classes)}
+    if len(codes) < len(classes):
+        raise DataError(f"--classes lists a label twice: {listing(classes)}.")
+    found = column.astype(object).map(lambda cell: codes.get(_key(cell), -1))
+    _refuse_first(column, found < 0, "which --classes does not list")
+    ordered = pd.Categorical.from_codes(found.to_numpy(), pd.Index(classes), True)
+    return pd.Series(ordered, column.index, name=column.name)
+
+
+def _events(column: pd.Series, happened: str) -> pd.Series:
+    """Mark the observed events by 1; `happened` is the value that stands for one."""
+    keys = column.astype(object).map(_key).where(column.notna())
+    values = set(keys.dropna())
+    if len(values | ({_key(happened)} if happened else {0.0, 1.0})) > 2:
+        raise DataError(
+            f"Column {column.name!r} holds {listing(column.dropna().unique())}, but an "
+            "event column needs two values: 1 for the event and 0 for censored, or "
+            f"any two with --event {column.name}=VALUE_OF_THE_EVENT."
+        )
+    return (keys == _key(happened or 1)).astype(float).where(column.notna())
+
+
+def _key(cell: object) -> float | str:
+    """Let a word typed in a command equal the cell that it means."""
+    text = tidy(str(cell))
+    return float(text) if is_number(text) else TRUTH.get(text.lower(), level_key(text))
+
+
+def _refuse_first(column: pd.Series, unusable: pd.Series, cause: str) -> None:
+    bad = (unusable & column.notna()).to_numpy()
+    if bad.any():
+        raise DataError(
+            f"{describe_cell(column, int(bad.argmax()))}, {cause}. Correct the cell, "
+            "or name its value in --missing."
+        )

@@ -1,0 +1,79 @@
+"""Build estimators from their short names."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+import skdtm
+from skdtm.cli._inputs import Data
+from skdtm.exceptions import DataError, listing
+from skdtm.io import read_gene_graph
+
+_CLASSES = {
+    "dtm": "DTMClassifier",
+    "survival": "SurvivalCNNRegressor",
+    "causal": "CausalCNNClassifier",
+    "fusion": "MultimodalFusionClassifier",
+}
+_OWN_OPTION = {"image", "mask", "group", "genes", "gene_graph", "classes"}
+
+
+@dataclass(frozen=True)
+class ModelChoice:
+    """Short names, and parameters as ``name`` or, for one model, ``model.name``."""
+
+    names: Sequence[str] = ()
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    gene_graph: Path | None = None
+    seed: int = 0
+
+    def build(self, data: Data) -> dict[str, Any]:
+        """Make unfitted estimators that know the roles of the columns."""
+        survival = isinstance(data.y, pd.DataFrame)
+        default = "survival" if survival else "fusion" if data.genes else "dtm"
+        models = {n: getattr(skdtm, _CLASSES[n])() for n in self.names or [default]}
+        if self.gene_graph and not (data.genes and set(models) != {"causal"}):
+            raise DataError("--gene-graph needs --genes, and a model besides causal.")
+        if data.images and not any(hasattr(m, "image") for m in models.values()):
+            raise DataError("The causal model reads no scans. Leave out --image.")
+
+        ordered = not survival and getattr(data.y.dtype, "ordered", False)
+        roles = {
+            "image": data.images or None,
+            "mask": data.mask,
+            "group": data.group,
+            "genes": data.genes or None,
+            "gene_graph": self.gene_graph and read_gene_graph(self.gene_graph),
+            "classes": data.y.cat.categories.tolist() if ordered else None,
+            "random_state": self.seed,
+        }
+        for model in models.values():
+            model.set_params(**{k: v for k, v in roles.items() if hasattr(model, k)})
+        for key, value in self.settings.items():
+            _apply(models, key, value)
+        for model in models.values():
+            model._validate_params()
+        return models
+
+
+def _apply(models: Mapping[str, Any], key: str, value: Any) -> None:
+    owner, _, name = key.rpartition(".")
+    if name in _OWN_OPTION:
+        raise DataError(f"Give {name} as --{name.replace('_', '-')}, not with --set.")
+    if owner and owner not in models:
+        raise DataError(f"--set {key} names no chosen --model: {listing(models)}.")
+    chosen = {owner: models[owner]} if owner else models
+    known = {key for model in chosen.values() for key in model.get_params()}
+    if name not in known:
+        close = get_close_matches(name, known, n=1)
+        raise DataError(
+            f"--set {name}: {listing(chosen)} has no such parameter. "
+            + (f"Did you mean {close[0]}?" if close else "")
+        )
+    for model in chosen.values():
+        if name in model.get_params():
+            model.set_params(**{name: value})

@@ -1,0 +1,104 @@
+"""Load a saved model, and read new patients for it."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.pipeline import Pipeline
+
+from skdtm._wrappers import fitted_parts
+from skdtm.cli._inputs import MASK, Files
+from skdtm.exceptions import DataError, ScanError
+from skdtm.persistence import load
+
+
+def load_model(path: Path) -> Any:
+    """Load a model as it predicts."""
+    model = _trained(load(path))
+    if not hasattr(model, "predict"):
+        raise DataError(
+            f"{path} holds a {type(model).__name__}, which makes no predictions. Save "
+            "a Pipeline that ends in a model."
+        )
+    if not any(True for _ in fitted_parts(model)):
+        raise DataError("This model was fitted without column names. Use it in Python.")
+    return model
+
+
+def _trained(model: Any) -> Any:
+    """Strip the wrapper of active learning, which matters only in training."""
+    if isinstance(model, Pipeline):
+        model.steps[-1] = model.steps[-1][0], _trained(model[-1])
+    return model.estimator_ if hasattr(model, "n_appended_") else model
+
+
+def scan_columns(model: Any, masks: bool = False) -> list[str]:
+    """Name a model's scans, or its mask, without any prefix from a Pipeline."""
+    names = _inputs(model)
+    columns: list[str | None] = []
+    for part in fitted_parts(model):
+        mask = getattr(part, "mask_column_", None)
+        columns += [mask] if masks else getattr(part, "image_columns_", ())
+    plain = (c if c in names else c.rpartition("__")[2] for c in columns if c)
+    return list(dict.fromkeys(plain))
+
+
+def _inputs(model: Any) -> list[str]:
+    # A Pipeline that starts with a sampler or "passthrough" has no names of its own.
+    return list(next(fitted_parts(model)).feature_names_in_)
+
+
+def _fit_only_columns(model: Any) -> set[str]:
+    """Name the columns, such as the group, that no part reads at prediction."""
+    spare: set[str] = set()
+    needed: set[str] = set()
+    for part in fitted_parts(model):
+        if hasattr(part, "_fit_only_columns"):
+            own = set(part._fit_only_columns())
+        elif len(list(fitted_parts(part))) > 1:
+            continue  # a wrapper, which only passes them on
+        else:
+            own = set()
+        spare |= own
+        needed |= set(part.feature_names_in_) - own
+    return spare - needed
+
+
+def read_for(model: Any, files: Files) -> tuple[pd.DataFrame, np.ndarray]:
+    """Read the columns that a model was fitted on, and mark the rows it can take."""
+    names = _inputs(model)
+    images, masks = scan_columns(model), scan_columns(model, masks=True)
+    readers = [p for p in fitted_parts(model) if getattr(p, "image_columns_", None)]
+    optional = bool(readers) and all(part._allow_missing_scans for part in readers)
+    unscanned = optional and not (files.images or files.mask)
+    if not unscanned and (
+        set(images) != set(files.images) or bool(masks) != bool(files.mask)
+    ):
+        needed = [f"--image {name}=PATTERN" for name in images]
+        needed += ["--mask PATTERN"] * len(masks)
+        raise DataError(
+            f"This model takes {' '.join(needed) or 'no --image or --mask'}."
+        )
+
+    ignored = {*images, *masks, *_fit_only_columns(model)}
+    columns = [name for name in names if name not in ignored]
+    # The model blanks its codes itself, but "lost" would make "1,5" beside it text.
+    files = files.also_missing(getattr(model, "missing_codes_", {}))
+    try:
+        cohort = files.read(columns, mask_name=masks[0] if masks else MASK)
+    except ScanError as error:
+        # A pattern that finds nothing may be mistyped, so it is never passed over.
+        hint = " If nobody has a scan, leave out --image." * optional
+        raise ScanError(f"{error}{hint}") from None
+    if files.id in columns:
+        cohort[files.id] = cohort.index
+    X = cohort.reindex(columns=names)  # scikit-learn insists on their order
+    required = [] if optional else images + masks
+    return X, X[required].notna().all(axis=1).to_numpy()
+
+
+def count_missing(model: Any, X: pd.DataFrame) -> np.ndarray:
+    """Count each row's missing inputs."""
+    inputs = X.drop(columns=list(_fit_only_columns(model)), errors="ignore")
+    return inputs.isna().sum(axis=1).to_numpy()

@@ -1,0 +1,120 @@
+"""Cross-validate models, or fit one and save it."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from skdtm.cli._inputs import Data, Files, Roles, read_data
+from skdtm.cli._models import ModelChoice
+from skdtm.cli._output import check_outputs, intervals
+from skdtm.exceptions import DataError
+from skdtm.persistence import save
+from skdtm.preprocessing._encoder import TableEncoder
+from skdtm.study import Study, evaluate
+from skdtm.study.plan._candidates import user_candidate
+from skdtm.study.plan._cohort import KEPT, Cohort, read_rows, statuses
+from skdtm.study.plan._target import read_outcome
+from skdtm.study.results._ratios import with_coefficients
+from skdtm.study.run._outputs import REPORT
+
+_MAX_TERMS = 30
+
+
+def run_evaluate(
+    files: Files,
+    roles: Roles,
+    choice: ModelChoice,
+    out: Path,
+    test: Path | None = None,
+    **settings: Any,
+) -> Iterator[str]:
+    """Write a study and its report to `out`; `settings` go to `evaluate`."""
+    if settings.get("n_scans") and not files.images:
+        raise DataError("--show-scans needs an --image to show.")
+    written = [out / name for name in (REPORT, "metrics.csv", "predictions.csv")]
+    check_outputs(written, filter(None, [files.table, test]))
+    data = _read_usable(files, roles)
+    if test is not None:
+        outside = _read_usable(replace(files, table=test), roles)
+        settings["test"] = outside.X, outside.y
+    models = choice.build(data)
+    study = evaluate(
+        models, data.X, data.y, out=out, random_state=choice.seed, **settings
+    )
+    yield from describe_study(study)
+    study.to_html(out / REPORT, scans=bool(settings.get("n_scans")))
+    yield f"\nWrote {out / REPORT}, with metrics.csv and predictions.csv beside it."
+
+
+def run_fit(
+    files: Files, roles: Roles, choice: ModelChoice, out: Path
+) -> Iterator[str]:
+    """Fit one model on every usable patient, and save it to `out`."""
+    if len(set(choice.names)) > 1:
+        raise DataError("A file holds one model: give --model once.")
+    check_outputs([out], [files.table])
+    data = _read_usable(files, roles)
+    models = choice.build(data)
+    cohort, status = select(data, models)
+    (model,) = models.values()
+    _, y = read_outcome(
+        cohort.outcome, [model], np.ones(len(cohort.X), bool), None, None
+    )
+    yield count_rows(status)
+    model.fit(cohort.X, y)
+    # Whoever predicts must not have to remember that 99 was no measurement.
+    model.missing_codes_ = files.missing_codes(data.table.columns)
+    save(model, out)
+    # Without cross-fitting, a network's model has no summary to show.
+    if hasattr(model, "summary") and model.cross_fit and len(table := model.summary()):
+        shown = table.head(_MAX_TERMS).to_string(
+            na_rep="", float_format="{:.4g}".format
+        )
+        yield f"\n{table.attrs['heading']}\n{shown}\n\n{table.attrs['meaning']}\n"
+    yield f"Wrote {out}."
+
+
+def select(data: Data, models: dict[str, Any]) -> tuple[Cohort, np.ndarray]:
+    """Keep the rows that a study would, and say of each row why it is left out."""
+    given = read_rows(data.X, data.y, data.group, None)
+    scans = [*data.images, *filter(None, [data.mask])]
+    ids = [data.group] if data.group else []
+    chosen = [user_candidate(n, m, given.X, scans, ids) for n, m in models.items()]
+    status = statuses(given, chosen)
+    return given.take(status == KEPT), status
+
+
+def count_rows(status: np.ndarray) -> str:
+    """Say how many rows are used, and why the others are not."""
+    counts = pd.Series(status).value_counts()
+    reasons = [f", {n} have {why}" for why, n in counts.drop(KEPT).items()]
+    return f"Of {len(status)} rows, {counts[KEPT]} are usable{''.join(reasons)}."
+
+
+def describe_study(study: Study) -> Iterator[str]:
+    """Give a study's scores, and the ratios of its linear terms."""
+    yield str(study)
+    if study.outside is not None:
+        yield f"\nOutside cohort\n{study.outside}"
+    ratios = with_coefficients(study.odds_ratios)
+    for kind, rows in ratios.groupby("kind", sort=False):
+        table = rows.assign(text=intervals(rows)).pivot(
+            index="term", columns="model", values="text"
+        )
+        table = table.loc[rows["term"].unique()[:_MAX_TERMS], rows["model"].unique()]
+        shown = table.fillna("").rename_axis(index=None, columns=None).to_string()
+        yield f"\n{study.outcome.heading(str(kind))}, with 95% intervals\n{shown}"
+        yield "\n".join(["", *rows["meaning"].unique()])
+
+
+def _read_usable(files: Files, roles: Roles) -> Data:
+    """Read the data, and find a bad cell now instead of in the last fold."""
+    data = read_data(files, roles)
+    with_outcome = pd.DataFrame(data.y).notna().all(axis=1).to_numpy()
+    if with_outcome.any():
+        TableEncoder(impute=None, scale=False).fit(data.table[with_outcome])
+    return data

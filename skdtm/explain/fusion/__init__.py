@@ -1,0 +1,1 @@
+"""Explainers of the fusion model's parts."""

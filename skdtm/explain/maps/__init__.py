@@ -1,0 +1,1 @@
+"""Maps of where a network looks, and checks of them."""

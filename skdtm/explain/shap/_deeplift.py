@@ -1,0 +1,181 @@
+"""Share out the change in output between references and patients, by DeepLIFT."""
+
+from __future__ import annotations
+
+import warnings
+from contextlib import nullcontext
+from copy import deepcopy
+from typing import TYPE_CHECKING, cast
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from skdtm.explain._base import Inputs, Shares, blend, in_double
+from skdtm.nn import ConvBackbone, Network, plain
+from skdtm.nn._rescale import rescaled_features
+from skdtm.nn.fast._local_occlusion import averages_blocks
+from skdtm.nn.fast._threads import one_thread
+
+if TYPE_CHECKING:
+    from skdtm.models import ModelView
+
+_QUADRATURE = {n: np.polynomial.legendre.leggauss(n) for n in (1, 16)}
+_MISS, _ROUNDING = 1e-3, 1e-5  # of the features' changes, and of the features
+
+
+class RulesFail(RuntimeError):
+    """DeepLIFT's rules do not hold for some layer of the backbone."""
+
+
+class DeepLift:
+    """shap's DeepExplainer, applied to the members of an ensemble.
+
+    Its rules cover modules only, and the step from latent to output is none. So
+    it is given the latent times that step's secant, which is its own rule for a
+    nonlinearity and makes the members' attributions add up.
+    """
+
+    def __init__(self, view: ModelView) -> None:
+        self.view = view
+        self.members = [_Member(network) for network in view.networks]
+
+    def __call__(
+        self, rows: np.ndarray, inputs: Inputs, references: Inputs
+    ) -> tuple[Shares, np.ndarray]:
+        """Attribute several rows of a table, or one patient with a scan.
+
+        Returns shares of shape (patients, members, ...), and for each patient their
+        own output followed by each reference's.
+        """
+        inputs, references = in_double(inputs), in_double(references)
+        # The fused blocks share out the cores, and torch's idle threads slow them.
+        with one_thread() if self.members[0].fused else nullcontext():
+            latents = [member.prepare(inputs, references) for member in self.members]
+            outputs, secants = _secants(self.view, rows, blend(self.view, latents))
+            members = [member.share(secants) for member in self.members]
+        shares = {n: np.stack([own[n] for own in members], 1) for n in references}
+        return shares, outputs.T.cpu().numpy()
+
+
+class _Member(nn.Module):
+    """A network's latents times one vector for each reference and patient.
+
+    shap takes one sample at a time, so here a sample is a whole batch of patients.
+    It runs that beside every reference through every layer. The built-in backbone
+    applies the same rules faster itself, and leaves shap only the head.
+    """
+
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        # shap leaves its activations on the modules.
+        self.network = deepcopy(network).double()
+        if self.network.backbone is not None:
+            self.network.backbone.float()
+        self.fused = averages_blocks(network.backbone) and all(
+            weight.is_cpu for weight in network.parameters()
+        )
+        for module in self.network.modules():
+            if hasattr(module, "inplace"):
+                module.__dict__["inplace"] = False  # backward hooks forbid it
+
+    def prepare(self, inputs: Inputs, references: Inputs) -> Tensor:
+        """Return latents (1 + references, patients, outputs), the patients' first."""
+        new, old = {name: inputs[name] for name in references}, dict(references)
+        if self.fused:
+            self.scans = references["image"].detach().requires_grad_()
+            with torch.enable_grad():
+                new["image"], self.features = rescaled_features(
+                    cast(ConvBackbone, self.network.backbone),
+                    inputs["image"],
+                    self.scans,
+                )
+            old["image"] = self.features.detach()
+        self.inputs, self.new = inputs, {name: x[None] for name, x in new.items()}
+        self.old = [x[:, None].expand(-1, *new[name].shape) for name, x in old.items()]
+        pairs = zip(self.new.values(), self.old, strict=True)
+        return self._latents(*map(torch.cat, pairs))
+
+    def share(self, vectors: Tensor) -> Shares:
+        """Attribute the prepared patients, summing over the references."""
+        import shap
+
+        self.vectors = vectors
+        self.multipliers: list[Tensor] = []
+        with plain(self), warnings.catch_warnings(), torch.enable_grad():
+            # The residual shows whether a module that shap does not know matters.
+            warnings.filterwarnings("ignore", "unrecognized nn.Module")
+            warnings.filterwarnings("ignore", "Full backward hook is firing")
+            explainer = shap.DeepExplainer(self, self.old)
+            means = explainer.shap_values([*self.new.values()], check_additivity=False)
+        shares = {
+            name: len(vectors) * mean[0, ..., 0]
+            for name, mean in zip(self.new, means, strict=True)
+        }
+        if self.fused:
+            of_features = self.multipliers[0][len(vectors) :, 0]
+            (of_voxels,) = torch.autograd.grad(self.features, self.scans, of_features)
+            changes = self.inputs["image"] - self.scans
+            shares["image"] = (changes * of_voxels).sum(0, keepdim=True).numpy()
+        elif "image" in shares:
+            self._check_backbone(shares["image"].sum(dtype=float))
+        return shares
+
+    def _check_backbone(self, total: float) -> None:
+        """Compare the voxels' total with the features'.
+
+        The residual of the whole prediction hides a fault where the scan counts little.
+        """
+        new, old = self.features.detach().double().chunk(2)
+        multipliers = self.multipliers[0].chunk(2)[1]
+        parts = multipliers * (new - old)
+        allowed = _MISS * parts.abs() + _ROUNDING * (multipliers * new).abs()
+        if not abs(parts.sum() - total) <= allowed.sum():
+            raise RulesFail
+
+    def forward(self, *values: Tensor) -> Tensor:
+        if self.fused and values[0].requires_grad:
+            values[0].register_hook(self.multipliers.append)
+        # shap runs the patients, once per reference, and then the references.
+        latents = self._latents(*values).unflatten(0, (-1, len(self.vectors)))
+        return (latents * self.vectors).sum((2, 3)).view(-1, 1)
+
+    def _latents(self, *values: Tensor) -> Tensor:
+        variants = {
+            n: x.expand(len(values[0]), *x.shape) for n, x in self.inputs.items()
+        }
+        variants |= zip(self.new, values, strict=True)
+        inputs = {name: x.flatten(0, 1) for name, x in variants.items()}
+        features = inputs.pop("image", None)
+        if self.network.backbone is not None and not self.fused:
+            features = self.features = self.network.backbone(features)
+            if features.requires_grad:
+                features.register_hook(self.multipliers.append)
+        features = None if features is None else features.double()
+        latent = self.network.head(features, **inputs)
+        return latent.unflatten(0, values[0].shape[:2])
+
+
+def _secants(
+    view: ModelView, rows: np.ndarray, latents: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Return the outputs, and for each reference and patient a vector v.
+
+    v · (the patient's latent - the reference's) is the change in output.
+    """
+    # Quadrature only sets the direction, which a single latent does not have.
+    quadrature = _QUADRATURE[1 if latents.shape[2] == 1 else 16]
+    nodes, weights = map(latents.new_tensor, quadrature)
+    starts, steps = latents[1:], latents[:1] - latents[1:]
+    path = starts + steps * (nodes[:, None, None, None] + 1) / 2
+    with torch.enable_grad():
+        points = torch.cat([latents, path.requires_grad_().flatten(0, 1)])
+        values = view.scalar(points.flatten(0, 1), np.tile(rows, len(points)))
+        (gradients,) = torch.autograd.grad(values.sum(), path)
+    outputs = values.detach().view(-1, len(rows))[: len(latents)]
+    vectors = torch.tensordot(weights / 2, gradients, dims=1)
+    # What it misses goes along the step.
+    missed = outputs[0] - outputs[1:] - (vectors * steps).sum(2)
+    length = steps.square().sum(2)
+    along = torch.where(length > 1e-18, missed / length, 0)
+    return outputs, vectors + steps * along[..., None]

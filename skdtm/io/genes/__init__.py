@@ -1,0 +1,1 @@
+"""Gene graphs, and their files."""

@@ -1,0 +1,196 @@
+"""A scan in the state in which it was found, and its cached copy on a grid."""
+
+import threading
+import types
+import uuid
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+import joblib
+import numpy as np
+from nibabel.spatialimages import SpatialImage
+
+from skdtm.exceptions import ScanError
+from skdtm.io.scans._cache import DECODED, RESAMPLED
+from skdtm.io.scans._cells import ArrayScan, Scan, as_scan, has_no_scan, scan_state
+from skdtm.io.scans._formats import (
+    Header,
+    check_shape,
+    explained,
+    open_image,
+    read_header,
+    read_voxels,
+)
+from skdtm.io.scans._grid import overlaps, stretch
+from skdtm.io.scans._resample import resample
+from skdtm.io.scans._volume import Content, Volume, bounding_box
+
+_MAX_RECORDS = 100_000
+
+
+@dataclass
+class _Record:
+    header: Header
+    content: Content | None = None
+    start: tuple[int, ...] = ()
+    background: float = 0.0
+
+
+_records: OrderedDict[Hashable, _Record] = OrderedDict()
+_segmenting = threading.Lock()
+
+
+class Source:
+    """A scan whose header has been read and accepted."""
+
+    def __init__(self, cell: Any) -> None:
+        self.scan: Scan = as_scan(cell)
+        if isinstance(self.scan, ArrayScan):
+            check_shape(self.scan.voxels.shape)  # before its voxels are hashed
+        with explained():
+            self.state = scan_state(self.scan)
+            record = _records.get(self.state) or _Record(read_header(self.scan))
+        self._record = _records[self.state] = record
+        self.header = record.header
+        if len(_records) > _MAX_RECORDS:
+            _records.popitem(last=False)
+
+    def decode(self, keep: bool = False) -> Volume:
+        """Read the voxels; `keep` them if they may be wanted on another grid."""
+        record, core = self._record, DECODED.get(self.state)
+        if core is not None and record.content is not None:
+            return Volume(core, record.start, self.header.shape, record.background)
+        with explained():
+            volume = Volume.of(*read_voxels(self.scan, self.header))
+            if scan_state(self.scan) != self.state:
+                raise ScanError("changed while it was in use; run again")
+        record.start, record.background = volume.start, volume.background
+        record.content = record.content or volume.content()
+        if keep and not isinstance(self.scan, ArrayScan):
+            DECODED.put(self.state, volume.core)
+        return volume
+
+    @property
+    def content(self) -> Content:
+        """What the voxels hold; they are read if they never have been."""
+        while self._record.content is None:
+            self.decode(keep=True)
+        return self._record.content
+
+    def follow(self, leader: Header, to_leader: np.ndarray) -> np.ndarray:
+        """Carry an affine into another scan's voxels on into this scan's."""
+        if leader.measured and self.header.measured:
+            return np.linalg.inv(self.header.affine) @ leader.affine @ to_leader
+        return stretch(leader.shape, self.header.shape) @ to_leader
+
+    def check_meets(self, leader: Header) -> None:
+        """Refuse a scan that lies apart from the patient's first."""
+        if not overlaps(
+            self.follow(leader, np.eye(4)), leader.shape, self.header.shape
+        ):
+            raise ScanError(
+                "does not overlap the patient's first scan in world space; register "
+                "them to each other"
+            )
+
+
+def scan_digest(cell: Any) -> str | None:
+    """Return a hash of a scan's voxels, or None if it is missing or blank.
+
+    Copies share it whatever their name, compression or storage orientation. A scan
+    that cannot be read has none either: `ScanLoader` reports those, all at once.
+    """
+    try:
+        content = None if has_no_scan(cell) else Source(cell).content
+    except ScanError:
+        return None
+    return None if content is None or content.values == "blank" else content.digest
+
+
+def segmenter_key(segmenter: Callable[..., Any]) -> Hashable:
+    """Return a value that a segmenter shares with its clones."""
+    if isinstance(segmenter, types.FunctionType):
+        return segmenter
+    try:
+        return joblib.hash(segmenter)
+    except Exception:  # it cannot be pickled, so nothing is known to equal it
+        return uuid.uuid4()
+
+
+@dataclass
+class Region:
+    """The part of a patient that is kept: a mask, or what a segmenter finds."""
+
+    source: Source
+    key: Hashable
+    segmenter: Callable[..., Any] | None = None
+
+    def read(self, keep: bool = False) -> tuple[Source, Volume]:
+        """Return the mask's scan, and its voxels as zero and one."""
+        mask = self.source if self.segmenter is None else self._segment(self.segmenter)
+        voxels = mask.decode(keep).dense()
+        halfway = mask.content.values in ("binary", "probability")
+        threshold = max(mask.content.high, 0) / 2 if halfway else 0
+        return mask, Volume.of(voxels > threshold)
+
+    def _segment(self, segmenter: Callable[..., Any]) -> Source:
+        image = open_image(self.source.scan)
+        with _segmenting:  # a user's function need not be safe in threads
+            found = segmenter(image)
+        if isinstance(found, SpatialImage):
+            return Source(found)
+        if np.shape(found)[:3] != image.shape[:3]:
+            raise ScanError(
+                f"the segmenter returned shape {np.shape(found)} for a scan of shape "
+                f"{image.shape}; return a nibabel image, or an array of that shape"
+            )
+        header = self.source.header
+        affine = header.affine @ np.linalg.inv(header.to_stored)
+        return Source(ArrayScan(np.asarray(found), affine if header.measured else None))
+
+
+@dataclass
+class Resampled:
+    """One channel of one patient on the model's grid, before normalisation."""
+
+    source: Source
+    to_scan: np.ndarray
+    shape: tuple[int, ...]
+    region: Region | None = None
+    binarised: bool = False
+    key: Hashable = field(init=False)
+
+    def __post_init__(self) -> None:
+        how = self.shape, self.region and self.region.key, self.binarised
+        self.key = self.source.state, self.to_scan.tobytes(), how
+
+    def layers(
+        self, keep: bool = False, mask: Callable[[bool], Any] | None = None
+    ) -> np.ndarray:
+        """Return the values and, with a region, the part of each voxel inside it.
+
+        `mask` stands in for `region.read`, so that channels can share one reading.
+        """
+        layers = RESAMPLED.get(self.key)
+        if layers is None:
+            volume = self.source.decode(keep)
+            volumes = [Volume.of(volume.dense() > 0.5) if self.binarised else volume]
+            if self.region is not None:
+                volumes = self._masked(volumes[0], *(mask or self.region.read)(keep))
+            layers = np.stack([resample(v, self.to_scan, self.shape) for v in volumes])
+            RESAMPLED.put(self.key, layers)
+        return layers
+
+    def _masked(self, volume: Volume, mask: Source, inside: Volume) -> list[Volume]:
+        """Mask at the scan's own resolution, so that nothing outside bleeds in."""
+        to_mask = mask.follow(self.source.header, np.eye(4))
+        kept = resample(inside, to_mask, volume.shape) >= 0.5
+        if not kept.any() and self.source.content.values != "blank":
+            raise ScanError("its mask is empty, or lies outside it")
+        box = bounding_box(kept, False)
+        start = tuple(part.start for part in box)
+        weights = kept[box].astype(np.float32, order="F")
+        cores = volume.dense()[box] * weights, weights
+        return [Volume(core, start, volume.shape) for core in cores]

@@ -1,0 +1,156 @@
+"""A cohort's scans on the model's grid, served batch by batch."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import nibabel as nib
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import ndimage
+
+from skdtm.exceptions import ScanError
+from skdtm.io.scans._formats import explained, open_image, read_voxels
+from skdtm.io.scans._grid import Grid
+from skdtm.io.scans._normalize import Scaling
+from skdtm.io.scans._resample import resample
+from skdtm.io.scans._source import Resampled, Source
+from skdtm.io.scans._volume import Volume
+
+__all__ = ["ScanStack"]
+
+
+@dataclass
+class Channel:
+    """One resampled scan, with the terms that normalise it."""
+
+    scan: Resampled
+    center: float
+    factor: float
+
+
+class ScanStack:
+    """Scans as a model sees them, made by `ScanLoader.load`.
+
+    ``stack[rows]`` gives float32 of shape (len(rows), channels, x, y, z). The voxels
+    live in the cache, so a stack pickles lightly and may exceed memory.
+
+    Parameters
+    ----------
+    grid : Grid
+        The model's grid.
+    scalings : sequence of Scaling
+        One for each channel.
+    patients : sequence
+        For each row its channels, or None for a row without scans.
+
+    Attributes
+    ----------
+    shape : tuple of int
+        Rows, channels, and voxels towards right, anterior and superior.
+    present : ndarray of bool
+        Which rows have scans. The others are served as zeros.
+    """
+
+    def __init__(
+        self,
+        grid: Grid,
+        scalings: Sequence[Scaling],
+        patients: Sequence[Sequence[Channel] | None],
+    ) -> None:
+        self.grid = grid
+        self.scalings = scalings
+        self._patients = patients
+        self.shape = (len(patients), len(scalings), *grid.shape)
+        self.present = np.array([row is not None for row in patients], dtype=bool)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: Any) -> np.ndarray:
+        positions = np.arange(len(self))[rows]
+        batch = np.empty((positions.size, *self.shape[1:]), np.float32)
+        for images, row in zip(batch, positions.flat, strict=True):
+            channels = self._patients[row]
+            if channels is None:
+                images[...] = 0
+                continue
+            for out, channel, scaling in zip(
+                images, channels, self.scalings, strict=True
+            ):
+                try:
+                    layers = channel.scan.layers()
+                except ScanError as error:
+                    raise ScanError(f"{channel.scan.source.scan}: {error}.") from error
+                scaling.apply(layers, channel.center, channel.factor, out)
+        return batch.reshape(positions.shape + self.shape[1:])
+
+    def source(self, i: int) -> Any:
+        """Return row `i`'s first channel as a nibabel image with three axes."""
+        image = open_image(self._first(i).source.scan)
+        if image.ndim == 3:
+            return image
+        voxels = image.get_fdata(dtype=np.float32).reshape((*image.shape, 1)[:3])
+        return nib.Nifti1Image(voxels, image.affine)
+
+    def affine(self, i: int) -> np.ndarray:
+        """Return the affine from the model's grid to the world of row `i`."""
+        first = self._first(i)
+        return first.source.header.affine @ first.to_scan
+
+    def to_source(self, i: int, volume: ArrayLike) -> nib.Nifti1Image:
+        """Interpolate a volume on the model's grid onto row `i`'s first channel.
+
+        The result is float32, has the scan's shape and affine, and is zero beyond
+        the model's field of view.
+        """
+        first, image = self._first(i), self.source(i)
+        header = first.source.header
+        values = np.asarray(volume, np.float32)
+        if values.shape != self.grid.shape:
+            raise ValueError(f"Expected shape {self.grid.shape}, got {values.shape}.")
+        whole = Volume(values, (0, 0, 0), values.shape)
+        voxels = resample(whole, np.linalg.inv(first.to_scan), header.shape)
+        to_stored = nib.io_orientation(header.to_stored)
+        voxels = nib.apply_orientation(voxels, to_stored)
+        result = nib.Nifti1Image(voxels, image.affine)
+        if isinstance(image.header, nib.Nifti1Header):
+            # Viewers overlay by these, so they must be the scan's own.
+            result.header["xyzt_units"] = image.header["xyzt_units"]
+            if image.header["qform_code"] or image.header["sform_code"]:
+                result.set_qform(*image.get_qform(coded=True))
+                result.set_sform(*image.get_sform(coded=True))
+        return result
+
+    def onto_grid(self, i: int, labels: Any) -> np.ndarray:
+        """Sample a label image or atlas on row `i`'s grid, by nearest neighbour.
+
+        `labels` is a path, a nibabel image or a `scan_column` handle, in the world
+        of that row's scans.
+        """
+        first = self._first(i)
+        try:
+            source = Source(labels)
+            source.check_meets(first.source.header)
+            with explained():
+                voxels, slope, intercept = read_voxels(source.scan, source.header)
+        except ScanError as error:
+            name = f" {labels}" if isinstance(labels, str | os.PathLike) else ""
+            raise ScanError(f"The label image{name}: {error}.") from error
+        to_labels = source.follow(first.source.header, first.to_scan)
+        # Rounding keeps storage orientation from deciding ties between two voxels.
+        to_labels[:3, 3] = to_labels[:3, 3].round(3) + 1e-4
+        return ndimage.affine_transform(
+            np.nan_to_num(voxels.astype(float) * slope + intercept),
+            to_labels,
+            output_shape=self.grid.shape,
+            order=0,
+            mode="grid-constant",
+        )
+
+    def _first(self, i: int) -> Resampled:
+        channels = self._patients[i]
+        if channels is None:
+            raise ScanError(f"Row {i} has no scan.")
+        return channels[0].scan

@@ -1,0 +1,350 @@
+"""The causal convolutional classifier for ranked tables."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.utils.class_weight import compute_class_weight
+
+from skdtm._training import Recipe, Rows, TrainingNet
+from skdtm._validation import Interval, StrOptions
+from skdtm.exceptions import DataError
+from skdtm.models._base import NetworkEstimator
+from skdtm.models._classifier import SoftmaxClassifier
+from skdtm.models._cohort import TrainingCohort
+from skdtm.nn.causal._kl_focal import KLFocalLoss
+from skdtm.nn.causal._network import VARIANTS, CausalNetwork
+from skdtm.nn.causal._stack import CausalStack
+from skdtm.plot._ranking import RevealDisplay
+from skdtm.preprocessing._encoder import TableEncoder
+from skdtm.preprocessing._holdout import standing_draws
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+__all__ = ["CausalCNNClassifier"]
+
+# How each loss departs from the estimator's gamma and kl_weight.
+_LOSSES: dict[str, dict[str, Any]] = {
+    "kl_focal": {},
+    "focal": {"kl_weight": 0},
+    "cross_entropy": {"gamma": 0, "kl_weight": 0},
+    "kl": {"focal_weight": 0, "kl_weight": 1},
+}
+
+
+class CausalCNNClassifier(SoftmaxClassifier):
+    """Causal convolutions over a table whose columns are in order of importance.
+
+    No position in the network sees a later column, just as a clinician weighs the
+    main findings first. "Causal" means only this: the model estimates no causal
+    effect. Put `XGBFeatureRanker` before it to order the columns. Missing cells get
+    their column's most frequent training value.
+
+    Parameters
+    ----------
+    variant : {"V1", "V2", "V3", "V4"}, default="V4"
+        After the first convolution, V1 pools, V2 applies a strided convolution, V3
+        joins both, and V4 adds the first convolution's output.
+    filters : int, default=12
+        Channels of each convolution.
+    kernel_size : int, default=3
+        Positions that each convolution spans.
+    loss : {"kl_focal", "focal", "cross_entropy", "kl"}, default="kl_focal"
+        The training loss; see `skdtm.nn.KLFocalLoss`.
+    gamma : float, default=2.0
+        Exponent of the focal term.
+    kl_weight : float, default=0.5
+        Weight of the divergence in ``"kl_focal"``.
+    class_weight : "balanced" or dict, optional
+        Weight of each class in the loss and, once recalibration has restored the
+        probabilities, in the choice that `predict` makes from them.
+    sampler : imbalanced-learn sampler, optional
+        Resamples the encoded training rows, after the inner split. Probabilities keep
+        the true prevalence.
+    scale : bool, default=True
+        Whether to standardise the columns.
+    calibrate : bool, default=True
+        Whether to rescale the logits on the validation rows so that mean risk equals
+        prevalence, which focal loss and class weights distort.
+    n_members : int, default=1
+        Size of the ensemble. Members train side by side and stop together.
+    max_epochs : int, default=100
+        Most passes over the training rows.
+    batch_size : int or "auto", default="auto"
+        Most rows in one step. ``"auto"`` is a fiftieth of the rows, from 32 to 256.
+    learning_rate : float, default=0.003
+        Step size of AdamW.
+    weight_decay : float, default=0.5
+        AdamW's decay of the weights.
+    patience : int or None, default=5
+        Stop after this many epochs without a lower validation loss. The best
+        epoch's weights are kept either way.
+    validation_fraction : float, default=0.2
+        Share of the patients held out to stop training and to recalibrate. They
+        follow from the order of the rows, and `XGBFeatureRanker` leaves out the same.
+    warm_start : bool, default=False
+        Continue from the fitted networks, keeping classes and preprocessing.
+    callbacks : list, optional
+        skorch callbacks, called once for the whole ensemble.
+    group : str, optional
+        A column of patient IDs. It is no feature: it keeps a patient's rows on one
+        side of the inner split.
+    device : str, default="auto"
+        ``"cpu"``, ``"cuda"`` or ``"cuda:N"``; ``"auto"`` takes a GPU if there is one.
+    verbose : int, default=1
+        Whether a fit that lasts over five seconds shows its progress.
+    random_state : int or RandomState, optional
+        Seeds the networks and their batches.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The labels, sorted; the columns of `predict_proba` follow them.
+    nets_ : list of skorch.NeuralNet
+        The members, each with its ``module_`` and ``history``.
+    weights_ : ndarray of shape (n_members,)
+        Their weights in the average of logits.
+    logit_scale_ : float
+        Factor by which recalibration multiplies the logits.
+    logit_bias_ : ndarray of shape (n_classes,)
+        What it then adds to them.
+    validation_auc_ : float
+        Macro one-vs-rest AUC on the validation rows. They also chose the epoch, so
+        report a cross-validated AUC instead.
+    feature_importances_ : ndarray of shape (n_features_in_,)
+        How far each column of X moves the logits, as shares of one.
+    n_features_in_ : int
+        Number of columns seen in `fit`.
+    feature_names_in_ : ndarray of str
+        Their names, if X had any.
+
+    References
+    ----------
+    "Interpretable CNN for ischemic stroke subtype classification with active model
+    adaptation".
+
+    Examples
+    --------
+    >>> from sklearn.pipeline import make_pipeline
+    >>> from skdtm import CausalCNNClassifier, XGBFeatureRanker
+    >>> from skdtm.datasets import make_subtype_cohort
+    >>> frame = make_subtype_cohort(300, random_state=0).frame
+    >>> X, y = frame.drop(columns="subtype"), frame["subtype"]
+    >>> model = make_pipeline(XGBFeatureRanker(), CausalCNNClassifier(random_state=0))
+    >>> model.fit(X, y).predict_proba(X).shape
+    (300, 5)
+    """
+
+    _parameter_constraints: dict[str, Any] = {
+        **NetworkEstimator._parameter_constraints,
+        **SoftmaxClassifier._parameter_constraints,
+        "variant": [StrOptions(set(VARIANTS))],
+        "filters": [Interval(Integral, 1, None, closed="left")],
+        "kernel_size": [Interval(Integral, 2, None, closed="left")],
+        "loss": [StrOptions(set(_LOSSES))],
+        "gamma": [Interval(Real, 0, None, closed="left")],
+        "kl_weight": [Interval(Real, 0, None, closed="left")],
+        "class_weight": [StrOptions({"balanced"}), dict, None],
+        "scale": ["boolean"],
+        "batch_size": [
+            Interval(Integral, 1, None, closed="left"),
+            StrOptions({"auto"}),
+        ],
+        "weight_decay": [Interval(Real, 0, None, closed="left")],
+    }
+    _structure = ("variant", "filters", "kernel_size")
+    n_jobs = None  # the members already share every step
+
+    def __init__(
+        self,
+        variant: str = "V4",
+        *,
+        filters: int = 12,
+        kernel_size: int = 3,
+        loss: str = "kl_focal",
+        gamma: float = 2.0,
+        kl_weight: float = 0.5,
+        class_weight: str | dict[Any, float] | None = None,
+        sampler: Any = None,
+        scale: bool = True,
+        calibrate: bool = True,
+        n_members: int = 1,
+        max_epochs: int = 100,
+        batch_size: int | str = "auto",
+        learning_rate: float = 0.003,
+        weight_decay: float = 0.5,
+        patience: int | None = 5,
+        validation_fraction: float = 0.2,
+        warm_start: bool = False,
+        callbacks: Sequence[Any] | None = None,
+        group: str | None = None,
+        device: str = "auto",
+        verbose: int = 1,
+        random_state: int | np.random.RandomState | None = None,
+    ) -> None:
+        self.variant = variant
+        self.filters = filters
+        self.kernel_size = kernel_size
+        self.loss = loss
+        self.gamma = gamma
+        self.kl_weight = kl_weight
+        self.class_weight = class_weight
+        self.sampler = sampler
+        self.scale = scale
+        self.calibrate = calibrate
+        self.n_members = n_members
+        self.max_epochs = max_epochs
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.weight_decay = weight_decay
+        self.patience = patience
+        self.validation_fraction = validation_fraction
+        self.warm_start = warm_start
+        self.callbacks = callbacks
+        self.group = group
+        self.device = device
+        self.verbose = verbose
+        self.random_state = random_state
+
+    def reveal_proba(self, X: Any) -> pd.DataFrame:
+        """Predict as the features are revealed one at a time, in rank order.
+
+        A feature not yet revealed is held at its training mean, so each step shows
+        the effect of that feature alone, given those before it.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like
+            The patients, with the columns seen in `fit`.
+
+        Returns
+        -------
+        DataFrame
+            A column per class, indexed by patient and by the feature just revealed.
+            A patient's first row, ``"(none)"``, is the prediction for an average
+            patient; the last equals `predict_proba`.
+        """
+        frame = self._frame(X)
+        table, means = self._rows(frame).inputs["table"], torch.tensor(self.means_)
+        ranks, features = self._features()
+        steps = []
+        for n_revealed in range(len(features) + 1):
+            known = torch.where(torch.tensor(ranks < n_revealed), table, means)
+            latent = self._average(self._member_latents(Rows({"table": known})))
+            steps.append(self._log_proba(latent).exp())
+        index = pd.MultiIndex.from_product(
+            [frame.index.to_flat_index(), ["(none)", *features]],
+            names=[frame.index.name, "revealed"],
+        )
+        proba = torch.stack(steps, dim=1).flatten(0, 1).numpy()
+        return pd.DataFrame(proba, index, self.classes_)
+
+    def plot_reveal(
+        self, X: Any, top: int = 15, ax: Axes | None = None
+    ) -> RevealDisplay:
+        """Draw `reveal_proba` for one patient.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of one row
+            The patient, with the columns seen in `fit`.
+        top : int, default=15
+            Number of features to show singly; the rest share one last step.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw; a new figure by default.
+
+        Returns
+        -------
+        RevealDisplay
+            The drawn display.
+        """
+        frame = self._frame(X)
+        if len(frame) != 1:
+            raise DataError(f"X holds {len(frame)} patients: pass one, as X.iloc[[0]].")
+        steps = ["average patient"]
+        for name in self._features()[1]:
+            value = frame[name].iloc[0]
+            text = f"{value:g}" if isinstance(value, float) else value
+            steps.append(f"{name} missing" if pd.isna(value) else f"{name} = {text}")
+        return RevealDisplay(self.reveal_proba(X).set_axis(steps)).plot(top, ax)
+
+    def _features(self) -> tuple[np.ndarray, list[str]]:
+        """Return the rank of each encoded term's feature, and the features."""
+        ranks, features = pd.Index(self.encoder_.columns_).factorize()
+        return ranks, list(features)
+
+    def _decide(self, proba: np.ndarray) -> np.ndarray:
+        restored = self.calibrate and self.validation_mask_.any()
+        return (proba * self.class_weight_ if restored else proba).argmax(axis=1)
+
+    def _make_encoder(self) -> TableEncoder:
+        return TableEncoder("onehot", impute="mode", scale=self.scale)
+
+    def _fit_cohort(self, cohort: TrainingCohort) -> None:
+        table, targets = cohort.rows.inputs["table"].numpy(), cohort.rows.targets
+        if table.shape[1] == 0:
+            raise DataError("X has no feature: a causal CNN needs at least one column.")
+        codes, weight = targets["stratum"].numpy(), targets["weight"].numpy()
+        self.means_ = np.average(table, axis=0, weights=weight * cohort.originals)
+        if len(np.unique(codes)) == len(self.classes_):  # a warm start may lack some
+            self.class_weight_ = compute_class_weight(
+                self.class_weight,
+                classes=self.classes_,
+                y=self.classes_[codes],
+                sample_weight=weight,
+            )
+        cohort.split = replace(cohort.split, draws=standing_draws(len(table)))
+        super()._fit_cohort(cohort)
+
+    def _criterion(self) -> KLFocalLoss:
+        settings = {"gamma": self.gamma, "kl_weight": self.kl_weight}
+        weight = None if self.class_weight is None else self.class_weight_
+        return KLFocalLoss(
+            **settings | _LOSSES[self.loss], weight=weight, reduction="none"
+        )
+
+    def _build_network(self) -> CausalNetwork:
+        return CausalNetwork(
+            self._features()[0].tolist(),
+            len(self.classes_),
+            self.variant,
+            self.filters,
+            self.kernel_size,
+            self._criterion(),
+        )
+
+    def _initialise(self, network: Any, train: Rows, cohort: TrainingCohort) -> None:
+        codes, weight = train.targets["stratum"], train.targets["weight"]
+        sizes = np.bincount(codes, weight, len(self.classes_)) * self.class_weight_
+        shares = (sizes / sizes.sum()).clip(min=1e-3)
+        network.output.bias.data = torch.tensor(np.log(shares), dtype=torch.float32)
+
+    def _batch_size(self, n_rows: int) -> int:
+        if self.batch_size == "auto":
+            return int(np.clip(n_rows // 50, 32, 256))
+        return self.batch_size
+
+    def _recipe(self, n_rows: int) -> Recipe:
+        recipe = super()._recipe(n_rows)
+        return replace(recipe, weight_decay=self.weight_decay, averaging=1)
+
+    def _train(self, tasks: Sequence[Any], label: str) -> list[TrainingNet]:
+        """Train the members as one stack, each on its own order of the rows."""
+        rows = tasks[0].train
+        shuffles = [np.random.default_rng(t.seed).permutation(len(rows)) for t in tasks]
+        order = torch.tensor(np.column_stack(shuffles))
+        side_by_side = Rows(
+            {"table": rows.inputs["table"].float()[order]},
+            {name: target[order] for name, target in rows.targets.items()},
+        )
+        stack = CausalStack([task.network for task in tasks], self._criterion())
+        task = replace(tasks[0], network=stack, train=side_by_side)
+        history = super()._train([task], label)[0].history
+        return [TrainingNet.holding(member, history) for member in stack.separate()]

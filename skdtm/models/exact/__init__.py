@@ -1,0 +1,1 @@
+"""The exact solver, and the linear terms that it fits."""

@@ -1,0 +1,128 @@
+"""Which terms of a cohort's table are penalised, and how much."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from skdtm.exceptions import DataError, listing
+from skdtm.models._cohort import TrainingCohort
+from skdtm.models._genes import GeneInputs
+from skdtm.models.exact._ridge import Block, Solver
+from skdtm.preprocessing._encoder import TableEncoder
+
+TABLE, GENES, GRAPH = "table", "genes", "graph"
+
+# A table is narrow with this many terms, or with this many events for each.
+_FEW_TERMS, _EVENTS_PER_TERM = 10, 5
+_EVENTS_PER_RATIO = 2  # with fewer, maximum likelihood gives too many false alarms
+_MAX_FREE_TERMS = 2000
+_MAX_DEVIATIONS = 3.0
+
+
+def gene_terms(encoder: TableEncoder, genes: GeneInputs | None) -> np.ndarray:
+    """Give the term of each gene column."""
+    if genes is None:
+        return np.arange(0)
+    counts = pd.Series(encoder.columns_).value_counts().reindex(genes.columns)
+    if len(text := counts.index[counts != 1]):
+        raise DataError(
+            f"The gene column {listing(map(repr, text))} holds text. Give numbers, or "
+            "two labels."
+        )
+    terms = pd.Series(np.arange(len(encoder.columns_)), encoder.columns_)
+    return terms[genes.columns].to_numpy(copy=True)
+
+
+def penalised_blocks(
+    cohort: TrainingCohort,
+    encoder: TableEncoder,
+    genes: GeneInputs | None,
+    penalty: float | str | None,
+) -> dict[str, Block]:
+    """Lay out the blocks that the `penalty` parameter asks for."""
+    own = gene_terms(encoder, genes)
+    clinical = np.setdiff1d(np.arange(len(encoder.terms_)), own)
+    wide = len(clinical) > max(_FEW_TERMS, _n_events(cohort) / _EVENTS_PER_TERM)
+    blocks = {}
+    if penalty is None and len(clinical) > _MAX_FREE_TERMS:
+        raise DataError(
+            f"penalty=None takes at most {_MAX_FREE_TERMS} terms, but the table has "
+            f"{len(clinical)}. Use penalty='auto'."
+        )
+    asked = penalty != "auto" and genes is None and len(clinical)
+    if penalty is not None and (wide or asked):
+        blocks[TABLE] = Block(clinical)
+    if genes is not None:
+        blocks[GENES] = Block(own)
+        if len(genes.graph.edges):
+            blocks[GRAPH] = Block(own, genes.smooth)
+    return blocks
+
+
+def limits(table: Tensor, blocks: Mapping[str, Block]) -> np.ndarray:
+    """Say how many standard deviations of each term count.
+
+    Among hundreds of skewed columns, nearly every patient is an outlier in some.
+    """
+    low, high = table.aminmax(dim=0)
+    two_valued = ((table == low) | (table == high)).all(0)
+    own = torch.where(two_valued, high.maximum(-low), _MAX_DEVIATIONS).numpy()
+    found = np.full(table.shape[1], np.inf)
+    for block in blocks.values():
+        found[block.terms] = own[block.terms]
+    return found
+
+
+def tuned_solver(
+    cohort: TrainingCohort,
+    blocks: Mapping[str, Block],
+    penalty: float | str | None,
+    distribution: str,
+) -> Solver:
+    """Choose the penalty of each block, unless `penalty` gives it."""
+    table, targets = cohort.rows.inputs["table"], cohort.rows.targets
+    solver = Solver.build(table, blocks, distribution)
+    if not blocks:
+        return solver
+
+    # Repeated rows would pass for more evidence than they are.
+    evidence = torch.tensor(cohort.evidence)
+    repeats = float(targets["weight"].sum() / evidence.sum())
+    given = {}
+    if penalty is not None and penalty != "auto":
+        given[GENES if GENES in blocks else TABLE] = float(penalty) / repeats
+    chosen = solver.tuned({**targets, "weight": evidence}, given).penalties
+    return replace(solver, penalties={k: x * repeats for k, x in chosen.items()})
+
+
+def ratio_solver(
+    cohort: TrainingCohort, blocks: Mapping[str, Block], table: Tensor
+) -> Solver | None:
+    """Free the table of its penalty; None if the patients are too few for that.
+
+    A shrunk confounder is only partly adjusted for, which would bias the other ratios.
+    `table` holds the terms without their limits.
+    """
+    solver = cohort.solver
+    if TABLE not in blocks:
+        return solver
+    own = blocks[TABLE].terms
+    if len(own) > max(_FEW_TERMS, _n_events(cohort) / _EVENTS_PER_RATIO):
+        return None
+    terms = cohort.rows.inputs["table"].clone()
+    terms[:, own] = table[:, own]
+    others = {name: block for name, block in blocks.items() if name != TABLE}
+    freed = Solver.build(terms, others, solver.distribution)
+    return replace(freed, penalties=solver.penalties)
+
+
+def _n_events(cohort: TrainingCohort) -> float:
+    """Count the events or, of classes, the patients outside the largest."""
+    targets = cohort.rows.targets
+    weight = targets["weight"] / targets["weight"].mean().clamp(max=1)
+    sizes = targets["stratum"].bincount(weight, minlength=2)
+    return float(sizes[1] if "slope" in targets else sizes.sum() - sizes.max())

@@ -1,0 +1,358 @@
+"""A classifier that fuses scans, clinical columns and genes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.utils.validation import check_is_fitted, check_scalar
+from torch import nn
+
+from skdtm._validation import Interval, StrOptions, validate_params
+from skdtm.models._base import NetworkEstimator
+from skdtm.models._classifier import SoftmaxClassifier
+from skdtm.models._genes import GENE_CONSTRAINTS
+from skdtm.models._scan_mixin import ScanMixin
+from skdtm.models.fusion._base import FusionBase
+from skdtm.models.fusion._uncertainty import Uncertainty
+from skdtm.nn import Augment
+from skdtm.nn.fusion._layer import FUSIONS
+from skdtm.nn.fusion._network import N_FACTORS
+
+__all__ = ["MultimodalFusionClassifier"]
+
+_LOSS_WEIGHT = [Interval(Real, 0, None, closed="left")]
+
+
+class MultimodalFusionClassifier(FusionBase):
+    """Classify from any subset of scans, clinical columns and genes.
+
+    A Vision Transformer, a tabular transformer and a graph convolutional network
+    meet in cross-modal attention with sigmoid gates. Beside each encoder runs a
+    penalised linear model, and training starts from their joint prediction. A
+    patient may lack any modality: leave those cells empty.
+
+    Parameters
+    ----------
+    image : str, int or list of these, optional
+        The column of scans, or several as channels.
+    genes : list of str, callable or dict, optional
+        The gene columns, or a selector such as ``make_column_selector("_rna$")``.
+        ``EGFR_rna`` and ``EGFR_cnv`` are two values of the gene EGFR; for other
+        names give ``{column: (gene, kind)}``. All remaining columns are clinical.
+    gene_graph : GeneGraph, path, edge list or sparse matrix, optional
+        Links between genes; a path goes through `skdtm.io.read_gene_graph`. An edge
+        list has rows (gene, gene[, weight]). A matrix follows the order in which the
+        genes first appear. A pickled model holds the matched graph in its place.
+    confounders : str or list of str, optional
+        Columns, such as the site, whose link to the outcome the model must not
+        exploit through any input. They are no features, and prediction needs none.
+    times : dict of str to str, optional
+        For each clinical column that is a repeated measurement, the numeric column
+        that says when it was taken.
+    fusion : {"gated", "attention", "early", "late"}, default="gated"
+        The full fusion layer, or a baseline: attention without gates, a perceptron
+        on the concatenated modalities, or the sum of each modality's own logits.
+    shortcuts : bool, default=True
+        Whether to fit the linear models. Without them the encoders start from nothing.
+    width : int, default=16
+        Length of a token, and of the shared representation; an even number.
+    dropout : float, default=0.2
+        Dropout before and after the fusion layer; `predict_uncertainty` samples the
+        latter.
+    alignment_weight : float, default=0.3
+        Weight of the distance between the modalities' explanation vectors.
+    causal_weight : float, default=0.4
+        Weight of the change in prediction when non-causal factors are swapped.
+    acyclicity_weight : float, default=0.2
+        First multiplier of the causal graph's acyclicity constraint. As for the
+        other two weights, zero switches the term off.
+    balance_classes : bool, default=True
+        Weigh each class equally in the loss. Probabilities keep the true prevalence.
+    sampler : imbalanced-learn sampler, optional
+        Resamples the network's training rows, after the inner split. Probabilities
+        keep the true prevalence.
+    calibrate : bool, default=True
+        Rescale and shift the logits on the validation rows.
+    image_shape : "auto" or tuple of int, default="auto"
+        The model's grid, with axes running right, anterior and superior. For the
+        Vision Transformer, ``"auto"`` keeps the native grid up to 32³ voxels.
+    mask : str or callable, optional
+        A column of brain or organ masks, or a segmenter; see `skdtm.io.ScanLoader`.
+    normalize : str, default="auto"
+        How intensities are scaled; see `skdtm.io.ScanLoader`.
+    augment : bool or skdtm.nn.Augment, default=True
+        Random zoom, shift and rotation of the scans while training.
+    backbone : {"vit", "cnn"}, tuple of int or torch.nn.Module, default="vit"
+        The scans' encoder: the Vision Transformer, the default CNN, a CNN with these
+        filters, or any module that gives features. Only ``"vit"`` has a shortcut.
+    n_members : int, default=1
+        Size of the ensemble, whose logits are averaged.
+    max_epochs : int, default=30
+        Most passes over the training rows, and the length of the cosine schedule.
+    batch_size : int, default=32
+        Most rows in one training step.
+    learning_rate : float, default=0.003
+        Peak step size of AdamW.
+    patience : int or None, default=8
+        Stop after this many epochs without a lower validation loss. The best
+        weights are kept either way, even if they are those of the start.
+    validation_fraction : float, default=0.2
+        Share of the patients held out from the network, to stop and recalibrate it.
+    warm_start : bool, default=False
+        Continue from the fitted networks, keeping classes and preprocessing. The
+        shortcuts are fitted again unless there are fewer rows than they have seen.
+    callbacks : list, optional
+        skorch callbacks, copied for each network.
+    group : str, optional
+        A column of patient IDs. It is no feature: it keeps a patient's rows on one
+        side of every inner split.
+    device : str, default="auto"
+        ``"cpu"``, ``"cuda"`` or ``"cuda:N"``; ``"auto"`` takes a GPU if there is one.
+    n_jobs : int, optional
+        Number of networks to train at once.
+    verbose : int, default=1
+        Whether a fit that lasts over five seconds shows its progress.
+    random_state : int or RandomState, optional
+        Seeds the inner splits, the networks and the augmentation.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The labels, sorted; the columns of `predict_proba` follow them.
+    modalities_ : list of str
+        Those of ``"scan"``, ``"clinical"`` and ``"genes"`` that the model reads.
+    gene_graph_ : GeneGraph
+        The graph over the genes that have a column.
+    unmatched_genes_ : list of str
+        Genes with a column that `gene_graph` lacks. They are used without edges.
+    unmeasured_genes_ : list of str
+        Genes of `gene_graph` without a column. They and their edges are left out.
+    nets_ : list of skorch.NeuralNet
+        The members. Each `history` logs ``task_loss``, ``alignment_loss``,
+        ``causal_loss`` and ``acyclicity_loss``, weights included.
+    weights_ : ndarray of shape (n_members,)
+        The members' weights, which minimise the validation loss.
+    feature_importances_ : ndarray of shape (n_features_in_,)
+        How far each column of X moves the logits, as shares of one.
+    n_features_in_ : int
+        Number of columns seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if X had any.
+
+    References
+    ----------
+    .. [1] T. S. Any and others, "IMPACT-X: a causally-grounded interpretable
+       multimodal deep learning framework", IJLTEMAS 15(6), 2026.
+
+    Examples
+    --------
+    >>> from skdtm import MultimodalFusionClassifier
+    >>> from skdtm.datasets import make_multimodal_cohort
+    >>> cohort = make_multimodal_cohort(60, shape=(8, 8, 8), random_state=0)
+    >>> X, y = cohort.frame.drop(columns="outcome"), cohort.frame["outcome"]
+    >>> model = MultimodalFusionClassifier(
+    ...     "scan", genes=cohort.genes, gene_graph=cohort.gene_graph,
+    ...     confounders=["site"], max_epochs=2, random_state=0,
+    ... ).fit(X, y)
+    >>> list(model.gate_values(X))
+    ['scan', 'clinical', 'genes']
+    """
+
+    _parameter_constraints: dict[str, Any] = {
+        **NetworkEstimator._parameter_constraints,
+        **SoftmaxClassifier._parameter_constraints,
+        **ScanMixin._parameter_constraints,
+        **GENE_CONSTRAINTS,
+        "confounders": [str, "array-like", None],
+        "times": [dict, None],
+        "fusion": [StrOptions(set(FUSIONS))],
+        "shortcuts": ["boolean"],
+        "width": [Interval(Integral, 2, None, closed="left")],
+        "dropout": [Interval(Real, 0, 1, closed="left")],
+        "alignment_weight": _LOSS_WEIGHT,
+        "causal_weight": _LOSS_WEIGHT,
+        "acyclicity_weight": _LOSS_WEIGHT,
+        "balance_classes": ["boolean"],
+        "backbone": [StrOptions({"vit", "cnn"}), nn.Module, list, tuple],
+    }
+
+    def __init__(
+        self,
+        image: str | int | Sequence[str | int] | None = None,
+        *,
+        genes: Any = None,
+        gene_graph: Any = None,
+        confounders: str | Sequence[str] | None = None,
+        times: Mapping[str, str] | None = None,
+        fusion: str = "gated",
+        shortcuts: bool = True,
+        width: int = 16,
+        dropout: float = 0.2,
+        alignment_weight: float = 0.3,
+        causal_weight: float = 0.4,
+        acyclicity_weight: float = 0.2,
+        balance_classes: bool = True,
+        sampler: Any = None,
+        calibrate: bool = True,
+        image_shape: str | Sequence[int] = "auto",
+        mask: str | Callable[..., Any] | None = None,
+        normalize: str = "auto",
+        augment: bool | Augment = True,
+        backbone: str | nn.Module | Sequence[int] = "vit",
+        n_members: int = 1,
+        max_epochs: int = 30,
+        batch_size: int = 32,
+        learning_rate: float = 3e-3,
+        patience: int | None = 8,
+        validation_fraction: float = 0.2,
+        warm_start: bool = False,
+        callbacks: Sequence[Any] | None = None,
+        group: str | None = None,
+        device: str = "auto",
+        n_jobs: int | None = None,
+        verbose: int = 1,
+        random_state: int | np.random.RandomState | None = None,
+    ) -> None:
+        self.image = image
+        self.genes = genes
+        self.gene_graph = gene_graph
+        self.confounders = confounders
+        self.times = times
+        self.fusion = fusion
+        self.shortcuts = shortcuts
+        self.width = width
+        self.dropout = dropout
+        self.alignment_weight = alignment_weight
+        self.causal_weight = causal_weight
+        self.acyclicity_weight = acyclicity_weight
+        self.balance_classes = balance_classes
+        self.sampler = sampler
+        self.calibrate = calibrate
+        self.image_shape = image_shape
+        self.mask = mask
+        self.normalize = normalize
+        self.augment = augment
+        self.backbone = backbone
+        self.n_members = n_members
+        self.max_epochs = max_epochs
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.patience = patience
+        self.validation_fraction = validation_fraction
+        self.warm_start = warm_start
+        self.callbacks = callbacks
+        self.group = group
+        self.device = device
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.random_state = random_state
+
+    @validate_params(
+        {
+            "n_passes": [Interval(Integral, 2, None, closed="left")],
+            "seed": [Interval(Integral, 0, None, closed="left")],
+        },
+        prefer_skip_nested_validation=True,
+    )
+    def predict_uncertainty(
+        self, X: Any, n_passes: int = 50, seed: int = 0
+    ) -> Uncertainty:
+        """Estimate the uncertainty of each prediction by Monte Carlo dropout.
+
+        Each pass drops units of the fused representation, and moves the shortcuts as
+        far as they vary between training folds. The members' passes are pooled.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like
+            The patients, with the columns seen in `fit`.
+        n_passes : int, default=50
+            Passes through each member. The encoders run only once.
+        seed : int, default=0
+            Seeds the passes, which are the same for every patient.
+
+        Returns
+        -------
+        Uncertainty
+            Mean, variance, confidence, the epistemic and aleatoric parts, and `refer`.
+        """
+        frame = self._frame(X)
+        logits = self._by_member(
+            frame, lambda net, batch: net.sample(batch, n_passes, seed).transpose(0, 1)
+        )
+        passes = logits.transpose(1, 2).flatten(0, 1)
+        proba = self._log_proba(passes.flatten(0, 1)).exp().view(passes.shape)
+        weights = np.repeat(self.weights_, n_passes) / n_passes
+        return Uncertainty.from_passes(
+            proba.numpy(), weights, frame.index, self.classes_
+        )
+
+    def gate_values(self, X: Any) -> pd.DataFrame:
+        """Show how far each patient's gates let each modality through.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like
+            The patients, with the columns seen in `fit`.
+
+        Returns
+        -------
+        DataFrame
+            The mean gate by patient and modality. At 0.5 a modality counts as in the
+            linear model, at 1 twice as much, and 0 marks one that is absent.
+        """
+        frame = self._frame(X)
+        gates = self._by_member(
+            frame, lambda net, batch: net.inspect(batch).gates.mean(2)
+        )
+        return pd.DataFrame(self._average(gates).numpy(), frame.index, self.modalities_)
+
+    def causal_graph(self, member: int = 0) -> pd.DataFrame:
+        """Return the acyclic graph over confounders, latent factors and the outcome.
+
+        It is a hypothesis from observational data. The nodes named after modalities
+        are their gated linear scores, and ``factor 1`` to ``factor 4`` are learned.
+
+        Parameters
+        ----------
+        member : int, default=0
+            The ensemble member; each has factors of its own.
+
+        Returns
+        -------
+        DataFrame
+            The standardised effect of each row's node on each column's, and 0 where
+            there is no edge. `skdtm.plot.CausalGraphDisplay` draws it.
+        """
+        check_is_fitted(self)
+        check_scalar(
+            member,
+            "member",
+            Integral,
+            min_val=-len(self.nets_),
+            max_val=len(self.nets_) - 1,
+        )
+        graph = deepcopy(self.nets_[member].module_.graph)
+        edges = graph.solve(self.factor_correlations_[member])
+        labels = (
+            [f"[{c}]" for c in self.classes_[1:]] if len(self.classes_) > 2 else [""]
+        )
+        before, after = [*self._confounders(), *self.modalities_], ["outcome"]
+        names = [
+            *(name + label for name in before for label in labels),
+            *(f"factor {i + 1}" for i in range(N_FACTORS)),
+            *(name + label for name in after for label in labels),
+        ]
+        return pd.DataFrame(
+            edges, pd.Index(names, name="cause"), pd.Index(names, name="effect")
+        )
+
+    def _by_member(
+        self, frame: pd.DataFrame, work: Callable[..., torch.Tensor]
+    ) -> torch.Tensor:
+        networks, rows = self._place(self.nets_, self._rows(frame))
+        return torch.stack([self._map(net, work, rows) for net in networks]).double()

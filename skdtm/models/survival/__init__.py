@@ -1,0 +1,1 @@
+"""Survival from scans and a table."""

@@ -1,0 +1,440 @@
+"""Survival from scans and a table, with censoring."""
+
+import math
+from collections.abc import Callable, Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import ArrayLike
+from sklearn.base import RegressorMixin
+from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
+from torch import Tensor, nn
+
+from skdtm._targets import check_survival, join_survival, time_range
+from skdtm._training import Rows, TrainingNet
+from skdtm._validation import Interval, StrOptions
+from skdtm.exceptions import DataError, listing
+from skdtm.metrics._concordance import concordance_index
+from skdtm.metrics._survival_checks import check_horizons
+from skdtm.models._base import NetworkEstimator
+from skdtm.models._cohort import TrainingCohort
+from skdtm.models._transformation import TransformationModel
+from skdtm.models.exact._summary import Ratio, describe_ratio
+from skdtm.nn import (
+    DISTRIBUTIONS,
+    Augment,
+    ConvBackbone,
+    Network,
+    TimeRegressionNetwork,
+    TransformationNetwork,
+)
+from skdtm.nn.transformation._bernstein import LogTimeBasis
+from skdtm.preprocessing._checks import check_same_order
+
+__all__ = ["SurvivalCNNRegressor"]
+
+_FILTERS = (16, 32, 32, 64, 64)
+
+
+def _has_likelihood(model: "SurvivalCNNRegressor") -> bool:
+    if model.loss == "mse":
+        raise AttributeError(
+            "loss='mse' gives one time for each patient, with no distribution and no "
+            "coefficients. Use loss='likelihood'."
+        )
+    return True
+
+
+class SurvivalCNNRegressor(RegressorMixin, TransformationModel):
+    """Predict survival from scans and a table, using censored patients too.
+
+    ``P(T <= t) = F(h(t) - network(scan) - x @ beta)``, where h increases smoothly.
+    A positive coefficient lengthens survival, so a hazard ratio is ``exp(-coef)``.
+    `y` holds plain times, all observed, or comes from :func:`skdtm.survival_target`.
+    Without scans the model is fitted exactly, and the training settings are unused.
+
+    Parameters
+    ----------
+    image : str, int or list of these, optional
+        The column of scans, or several sequences as channels. All other columns are
+        the table.
+    loss : {"likelihood", "mse"}, default="likelihood"
+        ``"mse"`` regresses the time on the scan's features and the table by least
+        squares. It refuses censored patients, and gives neither curves, intervals
+        nor a summary.
+    distribution : {"cloglog", "logistic", "normal", "loglog"}, default="cloglog"
+        The distribution F. ``"cloglog"`` gives proportional hazards, and
+        ``"logistic"`` proportional odds.
+    order : int, default=6
+        Degree of h, a Bernstein polynomial in log time; at most 30. Order 1 gives
+        Weibull, log-logistic or log-normal regression.
+    conv : {"3d", "2d"}, default="3d"
+        Convolutions of the default network; ``"2d"`` takes axial slices as channels.
+    genes : list of str, callable or dict, optional
+        Columns, or a selector of them, that form one block under a ridge penalty.
+        The other columns keep their ratios.
+    gene_graph : GeneGraph, path, edge list or sparse matrix, optional
+        Links between the genes, as in `MultimodalFusionClassifier`. Genes smoothed
+        along them form a second block, with a penalty of its own.
+    penalty : "auto", float or None, default="auto"
+        The ridge penalty on standardised terms. ``"auto"`` leaves a narrow table free
+        and chooses one for genes or a wide table. A number is the genes' penalty, or
+        without genes the table's. None leaves the table free at any width.
+    n_imputations : int, default=20
+        Number of imputed tables behind `summary`, if cells are missing. Predictions
+        do not depend on them, so 0 saves their time in a search.
+    cross_fit : int, default=3
+        Number of further networks, each trained without one part of the patients,
+        that give `summary` valid intervals. Predictions do not depend on them, so 0
+        saves their time in a search.
+    image_shape : "auto" or tuple of 3 int, default="auto"
+        The model's grid (right, anterior, superior); (120, 120, 78) halves a BraTS
+        scan. ``"auto"`` keeps the native grid up to the voxel count of 128×128×28.
+    mask : str or callable, optional
+        A column of brain masks, or a segmenter; see `skdtm.io.ScanLoader`.
+    normalize : str, default="auto"
+        How intensities are scaled; see `skdtm.io.ScanLoader`.
+    augment : bool or skdtm.nn.Augment, default=True
+        While training, rotate scans by up to 20° about each axis.
+    backbone : torch.nn.Module or tuple of int, optional
+        A module from scans to features or feature maps, or the filters of each
+        block of the default network, which are (16, 32, 32, 64, 64).
+    n_members : int, default=1
+        Size of the ensemble, which is averaged on the scale of h.
+    max_epochs : int, default=100
+        Most passes over the training rows.
+    batch_size : int, default=16
+        Most rows in one training step. A batch needs no event.
+    learning_rate : float, default=0.001
+        Step size of AdamW.
+    patience : int or None, default=8
+        Stop after this many epochs without a lower validation loss.
+    validation_fraction : float, default=0.2
+        Share of the patients held out to stop training.
+    inner_split : {"rotating", "shared"}, default="rotating"
+        As in `DTMClassifier`: other validation patients for each member, or the same.
+    warm_start : bool, default=False
+        Continue from the fitted networks, keeping time range and preprocessing.
+    callbacks : list, optional
+        skorch callbacks, copied for each network.
+    group : str, optional
+        A column of patient IDs. It is no feature: it keeps a patient's rows on one
+        side of the inner split, and makes the errors cluster-robust.
+    device : str, default="auto"
+        ``"cpu"``, ``"cuda"`` or ``"cuda:N"``; ``"auto"`` takes a GPU if there is one.
+    n_jobs : int, optional
+        Number of networks to train at once.
+    verbose : int, default=1
+        Whether a fit that lasts over five seconds shows its progress.
+    random_state : int or RandomState, optional
+        Seeds the inner split, the networks and the augmentation.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_terms,)
+        The linear shifts that predictions use, in the user's units.
+    time_range_ : tuple of two floats
+        The first event and the end of follow-up. Beyond them h is extrapolated.
+    feature_importances_ : ndarray of shape (n_features_in_,)
+        How far each column of X moves the shift, as shares of one.
+    penalty_ : dict of str to float
+        The ridge penalty of each block: ``"table"``, ``"genes"`` or ``"graph"``.
+    network_weights_ : dict of str to float
+        The share of its trained size, from 0 to 1, that the ``"image"`` or
+        ``"nonlinear"`` term earned on the validation rows.
+    log_likelihood_ : float
+        Of a model without scans, on the scale of the times given.
+    nets_ : list of skorch.NeuralNet
+        The members, with their `history`.
+    weights_ : ndarray of shape (n_members,)
+        Their weights in the ensemble.
+
+    Notes
+    -----
+    An event at time zero is taken to have happened before the smallest positive
+    time in training. A patient censored at time zero adds nothing to the likelihood.
+
+    Examples
+    --------
+    >>> from skdtm import SurvivalCNNRegressor
+    >>> from skdtm.datasets import make_glioma_cohort
+    >>> cohort = make_glioma_cohort(100, sequences=[], random_state=0)
+    >>> model = SurvivalCNNRegressor().fit(cohort.frame[["age"]], cohort.target)
+    >>> model.summary().attrs["ratio"]
+    'hazard ratio'
+    """
+
+    _parameter_constraints: dict[str, Any] = {
+        **TransformationModel._parameter_constraints,
+        "loss": [StrOptions({"likelihood", "mse"})],
+        "order": [Interval(Integral, 1, 30, closed="both")],
+        "conv": [StrOptions({"2d", "3d"})],
+    }
+    _structure = (*TransformationModel._structure, "loss", "order", "conv")
+
+    def __init__(
+        self,
+        image: str | int | Sequence[str | int] | None = None,
+        *,
+        loss: str = "likelihood",
+        distribution: str = "cloglog",
+        order: int = 6,
+        conv: str = "3d",
+        genes: Any = None,
+        gene_graph: Any = None,
+        penalty: float | str | None = "auto",
+        n_imputations: int = 20,
+        cross_fit: int = 3,
+        image_shape: str | Sequence[int] = "auto",
+        mask: str | Callable[..., Any] | None = None,
+        normalize: str = "auto",
+        augment: bool | Augment = True,
+        backbone: nn.Module | Sequence[int] | None = None,
+        n_members: int = 1,
+        max_epochs: int = 100,
+        batch_size: int = 16,
+        learning_rate: float = 1e-3,
+        patience: int | None = 8,
+        validation_fraction: float = 0.2,
+        inner_split: str = "rotating",
+        warm_start: bool = False,
+        callbacks: Sequence[Any] | None = None,
+        group: str | None = None,
+        device: str = "auto",
+        n_jobs: int | None = None,
+        verbose: int = 1,
+        random_state: int | np.random.RandomState | None = None,
+    ) -> None:
+        self.image = image
+        self.loss = loss
+        self.distribution = distribution
+        self.order = order
+        self.conv = conv
+        self.genes = genes
+        self.gene_graph = gene_graph
+        self.penalty = penalty
+        self.n_imputations = n_imputations
+        self.cross_fit = cross_fit
+        self.image_shape = image_shape
+        self.mask = mask
+        self.normalize = normalize
+        self.augment = augment
+        self.backbone = backbone
+        self.n_members = n_members
+        self.max_epochs = max_epochs
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.patience = patience
+        self.validation_fraction = validation_fraction
+        self.inner_split = inner_split
+        self.warm_start = warm_start
+        self.callbacks = callbacks
+        self.group = group
+        self.device = device
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.random_state = random_state
+
+    summary = available_if(_has_likelihood)(TransformationModel.summary)
+    adjusted_summary = available_if(_has_likelihood)(
+        TransformationModel.adjusted_summary
+    )
+    log_likelihood = available_if(_has_likelihood)(TransformationModel.log_likelihood)
+    network_score = available_if(_has_likelihood)(TransformationModel.network_score)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Predict the median survival time (with ``loss="mse"``, the mean).
+
+        Parameters
+        ----------
+        X : DataFrame or array-like
+            The patients, with the columns seen in `fit`.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            Times in the unit of `y`.
+        """
+        return self._log_time(self._latent(X)).exp().numpy()
+
+    def predict_risk(self, X: Any) -> np.ndarray:
+        """Predict a score that is higher for patients expected to die sooner.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like
+            The patients, with the columns seen in `fit`.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            Minus the log of the predicted time, so that the scores of different
+            models and folds share one scale.
+        """
+        return -self._log_time(self._latent(X)).numpy()
+
+    @available_if(_has_likelihood)
+    def predict_survival_function(self, X: Any, times: ArrayLike) -> np.ndarray:
+        """Predict the probability of surviving beyond each time.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like
+            The patients, with the columns seen in `fit`.
+        times : float or array-like of shape (n_times,)
+            Times in the unit of `y`, zero or more.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_times)
+            The survival curves.
+        """
+        latent, time = self._latent(X), torch.tensor(check_horizons(times))
+        h = latent @ self._basis().values(time).T
+        survival = DISTRIBUTIONS[self.distribution].log_sf(h).exp()
+        return survival.masked_fill(time == 0, 1).masked_fill(time.isinf(), 0).numpy()
+
+    @available_if(_has_likelihood)
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
+        """Predict the central range in which each patient's survival time lies.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like
+            The patients, with the columns seen in `fit`.
+        coverage : float, default=0.9
+            The probability of that range.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, 2)
+            The lower and upper ends, in the unit of `y`.
+        """
+        if not 0 < coverage < 1:
+            raise ValueError(f"coverage must lie between 0 and 1, got {coverage}.")
+        latent = self._latent(X)
+        ends = [self._log_time(latent, (1 + side * coverage) / 2) for side in (-1, 1)]
+        return torch.stack(ends, dim=1).exp().numpy()
+
+    def score(
+        self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> float:
+        """Compute Harrell's C-index.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like
+            The patients, with the columns seen in `fit`.
+        y : array-like of shape (n_rows,)
+            Plain times, or a target made by :func:`skdtm.survival_target`.
+        sample_weight : array-like of shape (n_rows,), optional
+            How many times each row counts.
+
+        Returns
+        -------
+        float
+            1 for a perfect ranking, 0.5 for chance.
+        """
+        check_same_order(self._frame(X), y)
+        return concordance_index(y, self.predict_risk(X), sample_weight=sample_weight)
+
+    def _basis(self) -> LogTimeBasis:
+        return LogTimeBasis(self.order, *self.time_range_)
+
+    def _log_time(self, latent: Tensor, probability: float = 0.5) -> Tensor:
+        if self.loss == "mse":
+            return math.log(self.time_range_[1]) + nn.functional.logsigmoid(
+                latent[:, 0]
+            )
+        share = torch.tensor(probability, dtype=torch.float64)
+        level = DISTRIBUTIONS[self.distribution].quantile(share)
+        return self._basis().solve(latent, float(level))
+
+    def _explained(
+        self, rows: Rows, target: Any
+    ) -> tuple[Callable[[Tensor, Any], Tensor], Sequence[Any]]:
+        if target is not None:
+            raise DataError(
+                f"A survival model explains its predicted time, not {target!r}. Leave "
+                "the target out."
+            )
+        label = "survival time" if self.loss == "mse" else "median survival"
+        return lambda latent, _: self._log_time(latent).exp(), [label] * len(rows)
+
+    def _ratio(self) -> Ratio:
+        effects = {
+            "cloglog": "the event",
+            "logistic": "surviving beyond any given time",
+            "loglog": "the event, with time running backwards",
+        }
+        return describe_ratio(self.distribution, "longer survival", effects)
+
+    def _check_target(self, y: Any, index: pd.Index) -> np.ndarray:
+        time, event = check_survival(y, index=index, require_event=False)
+        if self.loss == "mse" and not event.all():
+            raise DataError(
+                "loss='mse' needs every time of death, but these patients are "
+                f"censored: {listing(index[~event])}. Counting them as deaths, or "
+                "dropping them, biases survival downwards. Use loss='likelihood'."
+            )
+        return join_survival(time, event)
+
+    def _fit_target(self, y: np.ndarray, order: list[Any] | None) -> None:
+        self.time_range_ = time_range(*check_survival(y))
+
+    def _encode_target(self, y: np.ndarray) -> dict[str, np.ndarray]:
+        time, event = check_survival(y, require_event=False)
+        if self.loss == "mse":
+            targets = {"fraction": time / self.time_range_[1]}
+        else:
+            targets = self._basis().encode(time, event)
+        return {**targets, "stratum": event.astype(np.int64)}
+
+    def _default_augment(self) -> Augment:
+        return Augment(zoom=0, shift=0, rotation=20)
+
+    def _default_backbone(self, **options: Any) -> nn.Module:
+        slices = self.loader_.grid_.shape[2] if self.conv == "2d" else 1
+        filters = options.get("filters", _FILTERS)
+        return ConvBackbone(len(self.image_columns_) * slices, filters, self.conv)
+
+    def _build_network(self) -> Network:
+        n_terms, backbone = len(self.encoder_.terms_), self._build_backbone()
+        if self.loss == "mse":
+            return TimeRegressionNetwork(n_terms, *backbone)
+        return TransformationNetwork(
+            self.order + 1, n_terms, self.distribution, *backbone
+        )
+
+    def _initialise(self, network: Any, train: Rows, cohort: TrainingCohort) -> None:
+        if self.loss == "mse":
+            weight = train.targets["weight"]
+            network.start_at(weight @ train.targets["fraction"] / weight.sum())
+        else:
+            super()._initialise(network, train, cohort)
+
+    def _fit_cohort(self, cohort: TrainingCohort) -> None:
+        if self.loss == "mse" and self.gene_inputs_ is not None:
+            raise DataError("genes needs a ridge penalty, and so loss='likelihood'.")
+        self._base()._fit_cohort(self, cohort)
+
+    def _train(self, tasks: Sequence[Any], label: str) -> list[TrainingNet]:
+        return self._base()._train(self, tasks, label)
+
+    def _finish(self, nets: list[TrainingNet], cohort: TrainingCohort) -> None:
+        self._base()._finish(self, nets, cohort)
+
+    def _resumed(self, network: Any, cohort: TrainingCohort) -> Network:
+        return self._base()._resumed(self, network, cohort)
+
+    def _base(self) -> Any:
+        return NetworkEstimator if self.loss == "mse" else TransformationModel
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = True
+        return tags

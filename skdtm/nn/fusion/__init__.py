@@ -1,0 +1,1 @@
+"""The encoders and layers of the fusion model."""

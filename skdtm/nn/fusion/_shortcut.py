@@ -1,0 +1,80 @@
+"""Fixed linear models that run beside the fusion model's encoders."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from skdtm.nn.backbones._vit import VisionTransformer, split_evenly
+
+_MAX_BOXES = 512
+
+
+class Shortcut(nn.Module):
+    """A linear score for each class but the first.
+
+    `fit` holds the terms' ``center``, and the ``coef`` of shape (folds + 1, terms,
+    scores) from the fits without each fold and, last, from the fit to all rows.
+    """
+
+    center: Tensor
+    coef: Tensor
+
+    def __init__(self, fit: Mapping[str, np.ndarray]) -> None:
+        super().__init__()
+        for name in ("center", "coef"):
+            self.register_buffer(name, torch.tensor(fit[name]), persistent=False)
+
+    def forward(self, terms: Tensor) -> Tensor:
+        """Map terms (n, terms) to scores (n, scores)."""
+        return (terms - self.center) @ self.coef[-1]
+
+    def jitter(self, terms: Tensor, n_draws: int, generator: torch.Generator) -> Tensor:
+        """Draw errors (draws, n, scores) with the jackknife covariance of the folds."""
+        folds = self.coef[:-1]
+        spread = (folds - folds.mean(0)) * math.sqrt(1 - 1 / len(folds))
+        draws = torch.randn(n_draws, len(folds), generator=generator).to(folds)
+        errors = torch.einsum("nt,ftk->fnk", terms - self.center, spread)
+        return torch.tensordot(draws, errors, dims=1)
+
+
+class ScanEncoder(nn.Module):
+    """A Vision Transformer's features, followed by the terms of the scan's shortcut.
+
+    Both come from one module, so whatever alters or differentiates a scan meets the
+    whole of its effect. The terms are means, in ever larger boxes, of the intensity
+    and of its square where positive, which brings out a bright lesion.
+    """
+
+    def __init__(self, in_channels: int, shape: Sequence[int], width: int) -> None:
+        super().__init__()
+        self.vit = VisionTransformer(in_channels, shape, width)
+        self.grids: list[Any] = [split_evenly(shape, _MAX_BOXES)]
+        while max(self.grids[-1]) > 1:
+            self.grids.append(tuple(math.ceil(n / 2) for n in self.grids[-1]))
+        self.pool = nn.AdaptiveAvgPool3d(self.grids[0])
+        self.in_channels, self.out_features = in_channels, width
+
+    def forward(self, image: Tensor) -> Tensor:
+        """Return the features and then the terms, side by side."""
+        levels = [self.pool(torch.cat([image, image.relu().square()], 1))]
+        for grid in self.grids[1:]:
+            levels.append(F.adaptive_avg_pool3d(levels[-1], grid))
+        return torch.cat([self.vit(image), *(x.flatten(1) for x in levels)], 1)
+
+    def term_scales(self, variance: Tensor) -> Tensor:
+        """Say what to divide the terms by before they are penalised.
+
+        Standardising each would blow up quiet boxes and scatter the effect over them,
+        so a level shares its variance. Larger boxes are penalised less.
+        """
+        sizes = [2 * self.in_channels * math.prod(grid) for grid in self.grids]
+        scales = [
+            level.mean().sqrt().expand_as(level) / 2**depth
+            for depth, level in enumerate(variance.split(sizes))
+        ]
+        return torch.cat(scales)

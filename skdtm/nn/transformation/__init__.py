@@ -1,0 +1,1 @@
+"""The likelihood of transformation models, and their networks."""

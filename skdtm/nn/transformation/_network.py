@@ -1,0 +1,140 @@
+"""The network of a deep transformation model."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from skdtm.nn._network import Network
+from skdtm.nn.backbones._standardise import Standardise
+from skdtm.nn.transformation._likelihood import log_likelihood
+
+__all__ = ["TransformationNetwork"]
+
+
+def dense_head(n_inputs: int, n_outputs: int, width: int, dropout: float) -> nn.Module:
+    """Build two dense layers and an output layer that starts at zero."""
+    layers: list[nn.Module] = []
+    for n_features in (n_inputs, width):
+        dense = nn.Linear(n_features, width)
+        nn.init.kaiming_normal_(dense.weight, nonlinearity="relu")
+        nn.init.zeros_(dense.bias)
+        layers += [dense, nn.ReLU(), nn.Dropout(dropout)]
+    output = nn.Linear(width, n_outputs)
+    nn.init.zeros_(output.weight)
+    nn.init.zeros_(output.bias)
+    return nn.Sequential(*layers, output)
+
+
+class TransformationNetwork(Network):
+    """Increasing coefficients of a transformation, less the patient's shift.
+
+    The image and nonlinear terms start at zero, so a new network is exactly the
+    linear model given to `start_at`.
+
+    Parameters
+    ----------
+    n_coefficients : int
+        Number of cut-points, or of Bernstein coefficients.
+    n_terms : int
+        Number of columns of the encoded table. Each has a linear shift.
+    distribution : str
+        The latent distribution.
+    backbone : torch.nn.Module, optional
+        Turns scans into features.
+    n_features : int, default=0
+        Number of features that `backbone` returns.
+    image_term : {"intercept", "shift"}, default="shift"
+        Whether the image moves each coefficient separately, or all together.
+    nonlinear : sequence of int, default=()
+        Columns of the table that also shift through a small perceptron.
+    standardise : bool, default=True
+        Whether to standardise the backbone's features over patients.
+
+    Attributes
+    ----------
+    fixed : Tensor of bool or None
+        The linear terms that training leaves as they are.
+    """
+
+    # The linear terms must make way in the few epochs that the image term needs.
+    rates = {"beta": 10, "intercept": 10}
+    fixed: Tensor | None
+
+    def __init__(
+        self,
+        n_coefficients: int,
+        n_terms: int,
+        distribution: str,
+        backbone: nn.Module | None = None,
+        n_features: int = 0,
+        image_term: str = "shift",
+        nonlinear: Sequence[int] = (),
+        standardise: bool = True,
+    ) -> None:
+        super().__init__(backbone)
+        self.distribution = distribution
+        self.image_term = image_term
+        self.nonlinear = list(nonlinear)
+        self.register_buffer("fixed", None, persistent=False)
+        # The first coefficient, then the gaps to the next ones before softplus.
+        self.intercept = nn.Parameter(torch.zeros(n_coefficients))
+        self.beta = nn.Parameter(torch.zeros(n_terms))
+        self.positive = nn.Softplus()
+        if backbone is not None:
+            n_outputs = n_coefficients if image_term == "intercept" else 1
+            if standardise:
+                self.standardise = Standardise(n_features)
+            self.image_head = dense_head(n_features, n_outputs, width=128, dropout=0.3)
+        if self.nonlinear:
+            self.table_head = dense_head(len(nonlinear), 1, width=32, dropout=0.1)
+
+    @torch.no_grad()
+    def start_at(self, theta: Tensor, beta: Tensor, min_gap: float = 1e-12) -> None:
+        """Set the coefficients and the linear shifts to those of a linear model."""
+        gaps = theta.diff().clamp(min=min_gap)
+        inverse_softplus = gaps + torch.log(-torch.expm1(-gaps))
+        self.intercept.copy_(torch.cat([theta[:1], inverse_softplus]))
+        self.beta.copy_(beta)
+
+    @torch.no_grad()
+    def shrink(self, weights: Mapping[str, float]) -> None:
+        """Multiply the output of heads, by the names of `outputs`."""
+        for name, weight in weights.items():
+            head: Any = self.image_head if name == "image" else self.table_head
+            for parameter in head[-1].parameters():
+                parameter.mul_(weight)
+
+    def outputs(self, features: Tensor | None, table: Tensor) -> dict[str, Tensor]:
+        """Run the heads that there are, ``"image"`` and ``"nonlinear"``.
+
+        The first output of each shifts; any others stretch the gaps around it.
+        """
+        outputs = {}
+        if features is not None:
+            if hasattr(self, "standardise"):
+                features = self.standardise(features)
+            outputs["image"] = self.image_head(features)
+        if self.nonlinear:
+            outputs["nonlinear"] = self.table_head(table[:, self.nonlinear])
+        return outputs
+
+    def head(self, features: Tensor | None, table: Tensor) -> Tensor:
+        """Return the coefficients less the shift, one row per patient."""
+        raw, beta = self.intercept.expand(len(table), -1), self.beta
+        if self.fixed is not None and self.training:
+            beta = beta.where(~self.fixed, beta.detach())  # type: ignore[assignment]
+        shift = table @ beta[:, None]
+        for output in self.outputs(features, table).values():
+            shift = shift + output[:, :1]
+            if output.shape[1] > 1:
+                raw = raw + nn.functional.pad(output[:, 1:], (1, 0))
+        if raw.shape[1] == 1:
+            return raw - shift
+        steps = torch.cat([raw[:, :1], self.positive(raw[:, 1:])], dim=1)
+        return steps.cumsum(1) - shift
+
+    def loss(self, latent: Tensor, targets: Mapping[str, Tensor]) -> Tensor:
+        """Return each patient's negative log-likelihood."""
+        return -log_likelihood(latent, targets, self.distribution)

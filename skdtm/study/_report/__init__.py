@@ -1,5 +1,0 @@
-"""The report of a study: its content as plain blocks, and their rendering."""
-
-from skdtm.study._report._page import write_html, write_parts
-
-__all__ = ["write_html", "write_parts"]

@@ -1,0 +1,1 @@
+"""Who is analysed, by which models, in which folds."""

@@ -1,0 +1,246 @@
+"""The models of a study: the user's, and the baselines that they must beat."""
+
+import inspect
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone, is_classifier
+from sklearn.compose import ColumnTransformer
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
+
+from skdtm._wrappers import layers
+from skdtm.exceptions import DataError
+from skdtm.models._base import NetworkEstimator
+from skdtm.models._scan_mixin import ScanMixin
+from skdtm.preprocessing._checks import require_columns
+from skdtm.study.plan._baselines import null_model, regression_model
+from skdtm.study.plan._outcomes import Classes, Outcome
+
+_SCAN_SETTINGS = {*ScanMixin._parameter_constraints, "image_term", "conv"}
+_GRIDS = ("param_grid", "param_distributions")
+
+
+@dataclass(eq=False)
+class Candidate:
+    """An unfitted model, and the columns of X that it is given.
+
+    The `role` is "model" for the user's own, "twin" for one of those without its
+    scans, "regression" for a plain model of the table, or "null". `same` says
+    whether the `baseline` is this very model without its scans. `n_imputations` is
+    the model's own setting, which its folds go without.
+    """
+
+    name: str
+    estimator: Any
+    columns: list[str]
+    scans: list[str]
+    role: str = "model"
+    baseline: "Candidate | None" = None
+    same: bool = False
+    n_imputations: int | None = None
+
+    @property
+    def final(self) -> Any:
+        """The estimator inside any wrappers."""
+        return layers(self.estimator)[-1]
+
+    @property
+    def images(self) -> list[str]:
+        """Its scan columns but for a brain mask, which patients may well share."""
+        return [c for c in self.scans if c != getattr(self.final, "mask", None)]
+
+    @property
+    def reads_table(self) -> bool:
+        """False if a first step picks out nothing but the scans and patient IDs."""
+        first = next((p[0] for p in _pipelines(self.estimator)), None)
+        if not (isinstance(first, ColumnTransformer) and first.remainder == "drop"):
+            return True
+        others = {*self.scans, getattr(self.final, "group", None)}
+        picks = [chosen for _, step, chosen in first.transformers if step != "drop"]
+        return any(callable(c) or not others.issuperset(np.ravel(c)) for c in picks)
+
+
+def named_models(models: Any) -> dict[str, Any]:
+    """Check the user's models, and return unfitted copies by name."""
+    if hasattr(models, "fit"):
+        models = {type(layers(models)[-1]).__name__: models}
+    if not isinstance(models, Mapping) or not models:
+        raise TypeError("models must be an estimator, or a dict of them by name.")
+    named = {str(name): clone(model) for name, model in models.items()}
+    for name, model in named.items():
+        if any(isinstance(layer, FrozenEstimator) for layer in layers(model)):
+            raise DataError(
+                f"Model {name!r} is frozen, so it may have seen the held-out patients. "
+                "Pass the estimator itself, or score it with skdtm.metrics."
+            )
+        if is_classifier(model) and not hasattr(model, "predict_proba"):
+            raise DataError(
+                f"Model {name!r} gives no probabilities. Wrap it in "
+                "sklearn.calibration.CalibratedClassifierCV."
+            )
+    return named
+
+
+def user_candidate(
+    name: str, model: Any, X: pd.DataFrame, scans: Sequence[str], ids: Collection[str]
+) -> Candidate:
+    """Give a model the table, and those scans and ID columns that it names."""
+    final = layers(model)[-1]
+    if isinstance(final, ScanMixin) and not _pipelines(model):
+        # Positions would shift once columns are withheld.
+        final.feature_names_in_ = X.columns
+        final.image = final._find_images(X) or None
+        del final.feature_names_in_
+        require_columns(X, final._fit_only_columns())
+    named = _named_columns(model, [*scans, *ids])
+    withheld = [column for column in [*scans, *ids] if column not in named]
+    _forget(model, withheld, name)
+    columns = [column for column in X.columns if column not in withheld]
+    if not columns:
+        raise DataError(
+            f"Model {name!r} names no scan column, and X has no others. Set its image=."
+        )
+    return Candidate(name, model, columns, [c for c in scans if c in named])
+
+
+def add_baselines(
+    models: list[Candidate], features: list[str], outcome: Outcome, y: np.ndarray
+) -> list[Candidate]:
+    """Set each model's baseline, and return the models followed by the baselines."""
+    # The baselines use a GPU only if all of the user's networks may.
+    devices = [m.final.device for m in models if isinstance(m.final, NetworkEstimator)]
+    device = "cpu" if "cpu" in devices or not devices else devices[0]
+    null = Candidate("null", null_model(outcome, device), [], [], "null")
+    regression = null
+    if features:
+        plain = regression_model(outcome, len(features), y, device)
+        regression = Candidate("table only", plain, features, [], "regression", null)
+    for model in models:
+        twin = _twin(model, features, null) if model.scans else None
+        model.baseline, model.same = twin or regression, twin is not None
+    baselines = dict.fromkeys([*(model.baseline for model in models), null])
+    return [*models, *filter(None, baselines)]
+
+
+def prepare(candidate: Candidate, outcome: Outcome, seed: int) -> None:
+    """Seed a model, and spare it the work that a fold does not need."""
+    candidate.n_imputations = getattr(candidate.final, "n_imputations", None)
+    for part in _estimators(candidate.estimator):
+        if getattr(part, "random_state", seed) is None:
+            part.random_state = seed
+        if hasattr(part, "cv"):
+            part.cv = seeded_splitter(part.cv, seed)
+        if isinstance(part, NetworkEstimator):
+            part.verbose = 0
+        for setting in {"cross_fit", "n_imputations"} & vars(part).keys():
+            setattr(part, setting, 0)
+    final = candidate.final
+    ranked = isinstance(outcome, Classes) and outcome.kind != "nominal"
+    if ranked and getattr(final, "classes", ()) is None:
+        final.classes = getattr(outcome, "labels", None)
+
+
+def seeded_splitter(cv: Any, seed: int) -> Any:
+    """Return a splitter that shuffles alike in every run, as resuming needs."""
+    if getattr(cv, "shuffle", True) and getattr(cv, "random_state", seed) is None:
+        cv = copy(cv)
+        cv.random_state = seed
+    return cv
+
+
+def single_job(estimator: Any) -> None:
+    """Stop a model from starting workers of its own, beside those of the folds."""
+    for part in _estimators(estimator):
+        if getattr(part, "n_jobs", None) is not None:
+            part.n_jobs = 1
+
+
+def _twin(model: Candidate, features: list[str], null: Candidate) -> Candidate | None:
+    """Return the same model without its scans; None if it cannot do without them."""
+    estimator = clone(model.estimator)
+    final = layers(estimator)[-1]
+    if isinstance(final, ScanMixin):
+        defaults = inspect.signature(type(final)).parameters
+        for setting in _SCAN_SETTINGS & defaults.keys():
+            setattr(final, setting, defaults[setting].default)
+    for layer in layers(estimator):
+        for key in set(_GRIDS) & vars(layer).keys():
+            setattr(layer, key, _without_scan_settings(getattr(layer, key)))
+    _forget(estimator, model.scans, model.name)
+    if _named_columns(estimator, model.scans):
+        return None
+    if not features:
+        return null
+    if not model.reads_table:
+        return None
+    columns = [column for column in model.columns if column not in model.scans]
+    return Candidate(
+        f"{model.name} without scans", estimator, columns, [], "twin", null
+    )
+
+
+def _without_scan_settings(grid: Any) -> Any:
+    if not isinstance(grid, Mapping):
+        return [_without_scan_settings(part) for part in grid]
+    return {k: v for k, v in grid.items() if k.split("__")[-1] not in _SCAN_SETTINGS}
+
+
+def _pipelines(model: Any) -> list[Pipeline]:
+    return [layer for layer in layers(model) if isinstance(layer, Pipeline)]
+
+
+def _estimators(model: Any) -> list[Any]:
+    values = [model, *model.get_params().values()]
+    return [v for v in values if hasattr(v, "get_params") and not isinstance(v, type)]
+
+
+def _forget(model: Any, columns: Collection[str], name: str) -> None:
+    """Strike columns that a model will not be given from its ColumnTransformers."""
+    if not columns:
+        return
+    first = next((p[0] for p in _pipelines(model)), None)
+    for part in _estimators(model):
+        if not isinstance(part, ColumnTransformer):
+            continue
+        kept = []
+        for label, step, chosen in part.transformers:
+            listed = [chosen] if np.ndim(chosen) == 0 else list(chosen)
+            if part is first and any(isinstance(c, Integral | slice) for c in listed):
+                raise DataError(
+                    f"Model {name!r} picks columns by position, but a study withholds "
+                    "scans and IDs from some models. Pick them by name."
+                )
+            left = [column for column in listed if column not in columns]
+            kept.append((label, step, chosen if len(left) == len(listed) else left))
+        part.transformers = kept
+
+
+def _named_columns(model: Any, columns: Sequence[str]) -> list[str]:
+    """Find the columns that a model's settings mention, perhaps with a prefix."""
+    words = set(_words(model))
+    return [c for c in columns if any(f"__{w}".endswith(f"__{c}") for w in words)]
+
+
+def _words(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+        return
+    parts: Any = ()
+    if isinstance(value, Pipeline):
+        parts = [step for _, step in value.steps]
+    elif isinstance(value, ColumnTransformer):
+        parts = [part[1:] for part in value.transformers if part[1] != "drop"]
+    elif hasattr(value, "get_params") and not isinstance(value, type):
+        parts = value.get_params(deep=False).values()
+    elif isinstance(value, Mapping):
+        parts = value.values()
+    elif isinstance(value, list | tuple | pd.Index):
+        parts = value
+    for part in parts:
+        yield from _words(part)

@@ -1,0 +1,17 @@
+import pandas as pd
+
+from skdtm.io.tables._csv import write_csv
+
+
+def test_formulas_become_text_and_numbers_stay(tmp_path):
+    frame = pd.DataFrame(
+        {"@name": pd.Categorical(["-5", " +A1", "Zoë"]), "n": [-1.5, 2, None]},
+        index=pd.Index(["=1+1", "../x", "007"], name="id"),
+    )
+    write_csv(frame, tmp_path / "t.csv", index=True)
+    assert (tmp_path / "t.csv").read_text("utf-8-sig").splitlines() == [
+        "id,'@name,n",
+        "'=1+1,-5,-1.5",
+        "../x,' +A1,2.0",
+        "007,Zoë,",
+    ]

@@ -1,0 +1,227 @@
+import base64
+import csv
+import html
+import json
+import os
+import re
+import shutil
+import subprocess
+from dataclasses import replace
+from functools import partial
+from xml.etree import ElementTree
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.dummy import DummyClassifier
+from sklearn.linear_model import LinearRegression, LogisticRegression
+
+import skdtm
+from skdtm import DTMClassifier, SurvivalCNNRegressor, survival_target
+from skdtm.exceptions import DataError, DataWarning
+from skdtm.study.report._words import answers
+
+evaluate = partial(skdtm.evaluate, cv=2, n_resamples=100)
+MARKUP = "</script><img src=x onerror=alert(1)>$\\bad$"
+
+# Uses the page as a reader would, and leaves what it saw in the title.
+READER = """
+<script>
+addEventListener("load", () => {
+  const $ = (id) => document.getElementById(id);
+  const view = () => $("slice-view").toDataURL();
+  const slide = (id, value) => {
+    $(id).value = value;
+    $(id).dispatchEvent(new Event("input"));
+    return view();
+  };
+  const seen = {
+    errors,
+    requests: performance.getEntriesByType("resource").map((entry) => entry.name),
+    pictures: [...document.images].map((image) => image.naturalWidth > 0),
+    dead: [...document.querySelectorAll("a")].filter((a) =>
+      a.download ? !a.href.startsWith("data:") : !$(a.hash.slice(1))).length,
+    overflow: document.documentElement.scrollWidth > innerWidth,
+  };
+  if ($("browser")) {
+    seen.slices = slide("slice", 1) !== slide("slice", 4);
+    seen.overlay = slide("opacity", 1) !== slide("opacity", 0);
+    const { width, height } = $("slice-view");
+    const pixels = $("slice-view").getContext("2d").getImageData(0, 0, width, height);
+    seen.pixels = [...pixels.data].filter((_, i) => i % 4 === 0);
+    const dot = document.querySelector("#likeness [data-patient]:not(.chosen)");
+    const before = view();
+    dot.dispatchEvent(new Event("click"));
+    seen.linked = $("patient").value === dot.dataset.patient && view() !== before;
+    seen.names = [...$("patient").options].map((option) => option.text);
+  }
+  document.title = JSON.stringify(seen);
+});
+</script>
+"""
+LISTENER = """<script>
+const errors = [];
+addEventListener("error", (event) => errors.push(String(event.message)), true);
+addEventListener("securitypolicyviolation", (event) => errors.push(event.blockedURI));
+alert = () => errors.push("alert");
+</script>"""
+
+
+@pytest.fixture(scope="module", params=["binary", "ordinal", "survival"])
+def imaged(request, stroke, quick):
+    X = stroke[["dwi", "age", "sex"]].rename(index=lambda name: f"{name}{MARKUP}")
+    model, y = DTMClassifier(image="dwi", **quick), stroke["mrs"].to_numpy() // 2
+    if request.param == "binary":
+        y = stroke["poor_outcome"].to_numpy()
+    if request.param == "survival":
+        model = SurvivalCNNRegressor(image="dwi", **quick)
+        y = survival_target(700 - 90 * y - X["age"].to_numpy(), np.arange(48) % 4 > 0)
+    return evaluate({MARKUP: model}, X, y, n_scans=6, n_resamples=20)
+
+
+def everything_in(page):
+    """The page, with the tables and figures that it embeds decoded."""
+    embedded = re.findall(r'data:[\w/+]+;base64,([^"]+)"', page)
+    return page + "".join(base64.b64decode(part).decode() for part in embedded)
+
+
+def test_page_works_in_a_browser(imaged, tmp_path):
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if chromium is None:
+        pytest.skip("Chromium is not on PATH")
+    path = imaged.to_html(tmp_path / "report.html", title=MARKUP, scans=True, ids=True)
+    page = path.read_text(encoding="utf-8").replace("<body>", f"<body>{LISTENER}")
+    path.write_text(page.replace("</body>", f"{READER}</body>"), encoding="utf-8")
+    flags = """--headless --disable-gpu --disable-quic --no-first-run --disable-sync
+        --disable-background-networking --disable-component-update --dump-dom
+        --window-size=1280,900""".split()  # noqa: SIM905
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        flags.append("--no-sandbox")
+    command = [chromium, *flags, f"--user-data-dir={tmp_path / 'user'}", path.as_uri()]
+    dom = subprocess.run(command, capture_output=True, check=True, timeout=300).stdout
+    seen = json.loads(html.unescape(re.search("<title>(.*?)</title>", dom.decode())[1]))
+
+    assert seen["errors"] == seen["requests"] == []
+    assert len(seen["pictures"]) >= 7 and all(seen["pictures"])
+    assert not seen["dead"] and not seen["overflow"]
+    assert seen["slices"] and seen["overlay"] and seen["linked"]
+    maps = imaged.maps[MARKUP]
+    ids = imaged.predictions.drop_duplicates("row").set_index("row")["id"]
+    assert seen["names"] == ids[maps["shown"]].tolist()
+    # The patient's right is on the right, and anterior at the top.
+    scan = maps["scans"][0]
+    axial = 255 * (scan[:, ::-1, 4].T - scan.min()) / np.ptp(scan)
+    np.testing.assert_allclose(seen["pixels"], axial.ravel(), atol=1)
+
+
+def test_default_page_holds_no_patient(imaged, stroke, tmp_path):
+    page = imaged.to_html(tmp_path / "report.html").read_text(encoding="utf-8")
+    content = everything_in(page)
+    assert not any(name in content for name in stroke.index)
+    assert ".nii" not in content and str(tmp_path.parent) not in content
+    assert "browser-data" not in page and "<img src=x" not in page
+    assert not re.search(r'(src|href)="(?!#|data:)', page)
+    for words in ("Does imaging add", "conditional on the fitted", "research software"):
+        assert words in page
+    assert page.index("Does imaging add") < page.index("<table")
+
+
+def test_scans_are_kept_only_on_request(stroke, dtm, tmp_path):
+    X, y = stroke[["dwi", "age"]][:24], np.arange(24) % 2
+    study = evaluate({"m": dtm}, X, y)
+    assert len(study.maps["m"]["maps"]) == 24 and not study.maps["m"]["scans"].size
+    with pytest.raises(DataError, match="n_scans"):
+        study.to_html(tmp_path / "report.html", scans=True)
+    page = evaluate(dtm, X, y, n_scans=2).to_html(tmp_path / "report.html", scans=True)
+    text = page.read_text(encoding="utf-8")
+    assert "Patient 2" in text and not any(name in text for name in X.index)
+
+
+def test_the_answer_follows_the_interval(table):
+    X, y = table[["age"]], table["poor"]
+    models = {
+        "regression": DTMClassifier(),
+        "same": LogisticRegression(),
+        "blind": DummyClassifier(),
+    }
+    _, found = answers(evaluate(models, X, y))
+    assert [answer.tone for answer in found] == ["better", "unclear", "worse"]
+    assert "better" in found[0].headline and "worse" in found[2].headline
+    warned = ["knows nothing" in " ".join(answer.sentences[1:]) for answer in found]
+    assert warned == [False, False, True]
+    assert "corrected for 3 models" in found[0].sentences[0]
+    assert found[0].gain.min() > 0 > found[2].gain.max()
+
+
+def test_a_model_without_a_ratio_shows_intervals_of_its_coefficients(table, tmp_path):
+    X, y = table[["age", "sex"]], table["grade"]
+    model = DTMClassifier(distribution="normal")
+    study = evaluate(model, X, y)
+    low, high = model.fit(X, y).summary().attrs["coef_interval"]["age"]
+    page = study.to_html(tmp_path / "report.html").read_text(encoding="utf-8")
+    assert f"{low:.3f} to {high:.3f}" in page
+    assert f"({low:#.3g} to {high:#.3g})" in everything_in(page)  # the forest plot
+
+
+def test_users_text_stays_text(table, tmp_path):
+    labels = np.array(["=1+1", "../x", MARKUP])
+    X = table[["age"]].assign(**{"@cmd": labels[np.arange(240) % 3]})
+    X = X.rename(index={"p000": "=1+1", "p001": "../x"})
+    y = pd.Series(labels[table["grade"].clip(upper=2)], X.index, name=MARKUP)
+    out = tmp_path / "deep" / "out"
+    study = evaluate({"../=m": DTMClassifier(classes=labels)}, X, y, out=out)
+    written = study.export(out)
+    assert "<img src=x" not in study.to_html(out / "r.html").read_text(encoding="utf-8")
+
+    assert all(out in p.parents for p in tmp_path.rglob("*") if p.is_file())
+    for path in [*written, out / "predictions.csv", out / "metrics.csv"]:
+        if path.suffix == ".svg":
+            assert not ElementTree.parse(path).findall(".//{*}img")
+            continue
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            cells = {cell for row in csv.reader(file) for cell in row}
+        assert not any(cell.startswith(("=", "@")) for cell in cells)
+    assert pd.read_csv(out / "predictions.csv")["id"][:2].tolist() == ["'=1+1", "../x"]
+    confusion = ElementTree.parse(out / "figures" / "confusion.svg").getroot()
+    assert MARKUP in "".join(confusion.itertext())
+
+
+@pytest.mark.filterwarnings("ignore::skdtm.exceptions.SeparationWarning")
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("case", ["nominal", "number", "one case", "outside", "mse"])
+def test_other_studies_have_a_page(table, case, tmp_path):
+    X, grade, poor = table[["age"]], table["grade"], table["poor"]
+    few = X.index[poor == 0][:3]
+    arguments, options, expected = {
+        "nominal": ((LogisticRegression(max_iter=500), X, grade), {}, "ROC curves"),
+        "number": ((LinearRegression(), X, grade), {"n_repeats": 2}, "R²"),
+        "one case": ((DTMClassifier(), X, X.index == "p000"), {}, "ROC curve"),
+        "outside": (
+            (DTMClassifier(), X.drop(few), poor.drop(few)),
+            {"test": (X.loc[few], poor[few])},
+            "Outside cohort",
+        ),
+        "mse": (
+            (SurvivalCNNRegressor(loss="mse", max_epochs=1), X, 100.0 + grade),
+            {},
+            "Predicted and observed time",
+        ),
+    }[case]
+    page = evaluate(*arguments, **options).to_html(tmp_path / "report.html")
+    text = page.read_text(encoding="utf-8")
+    assert expected in text
+    assert not re.search(r"\bnan\b", re.sub('"data:[^"]*"', "", text))
+
+
+@pytest.mark.filterwarnings("ignore::skdtm.exceptions.SeparationWarning")
+def test_a_leak_is_announced_and_a_failed_write_keeps_the_old_page(table, tmp_path):
+    with pytest.warns(DataWarning, match="nearly determines"):
+        study = evaluate(DummyClassifier(), table[["grade"]], table["poor"])
+    path = study.to_html(tmp_path / "report.html")
+    page = path.read_text(encoding="utf-8")
+    assert "nearly determined by grade" in page
+    with pytest.raises(KeyError):
+        replace(study, settings={}).to_html(path)
+    assert path.read_text(encoding="utf-8") == page
+    with pytest.raises(OSError, match="Cannot write"):
+        study.to_html(path / "report.html")
