@@ -8,8 +8,7 @@ from typing import Any
 
 import torch
 
-from skdtm.nn import Network
-from skdtm.nn.fast._threads import one_thread
+from skdtm.nn import Network, one_thread
 
 _SETTINGS_LOCK = threading.RLock()
 # Each inherits from those before it, unless it has a value of its own.

@@ -19,8 +19,7 @@ from skdtm._training._device import repeatable, seeded, without_tf32
 from skdtm._training._optimizer import Optimizer
 from skdtm._training._rows import Rows, Tensors
 from skdtm.exceptions import TrainingError
-from skdtm.nn import ConvBackbone, Network
-from skdtm.nn.backbones._conv import gpu_autocast
+from skdtm.nn import ConvBackbone, Network, gpu_autocast
 
 Batch = tuple[Tensors, Tensors]
 

@@ -24,7 +24,7 @@ from skdtm._validation import HasMethods, Interval, StrOptions
 from skdtm._wrappers import unwrap
 from skdtm.active._query import ALPHA, mixed_uncertainty_sampling, random_sampling
 from skdtm.active._update import addressed, in_order, last_step, update
-from skdtm.preprocessing._checks import declared_order
+from skdtm.preprocessing import declared_order
 
 
 class ActiveLearningClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):

@@ -26,9 +26,8 @@ from skdtm.active._query import (
 )
 from skdtm.active._update import in_order
 from skdtm.exceptions import DataError
-from skdtm.io.scans._cells import is_scan_column
-from skdtm.preprocessing._checks import check_groups, declared_order
-from skdtm.preprocessing._patients import find_patients
+from skdtm.io import is_scan_column
+from skdtm.preprocessing import check_groups, declared_order, find_patients
 
 Strategies = Mapping[str, Callable[..., np.ndarray]]
 

@@ -21,14 +21,14 @@ from skdtm.active._query import (
 )
 from skdtm.active._update import addressed, in_order, last_step, repeat_rows, update
 from skdtm.exceptions import DataError, listing
-from skdtm.io.scans._cells import is_scan_column
-from skdtm.preprocessing._checks import (
+from skdtm.io import is_scan_column
+from skdtm.preprocessing import (
+    TableEncoder,
     check_labels,
     declared_order,
     require_columns,
     require_target,
 )
-from skdtm.preprocessing._encoder import TableEncoder
 
 
 class ActiveLearner(modAL.models.ActiveLearner):

@@ -12,13 +12,16 @@ from skdtm.cli._inputs import Data, Files, Roles, read_data
 from skdtm.cli._models import ModelChoice
 from skdtm.cli._train import count_rows, select
 from skdtm.exceptions import DataError, listing
-from skdtm.io import ScanLoader
-from skdtm.io.scans._source import Source
-from skdtm.preprocessing._encoder import TableEncoder
-from skdtm.study.plan._cohort import Cohort, link_patients
-from skdtm.study.plan._outcomes import Classes
-from skdtm.study.plan._target import read_outcome
-from skdtm.study.results._describe import readable, telltale_columns
+from skdtm.io import ScanLoader, Source
+from skdtm.preprocessing import TableEncoder
+from skdtm.study import (
+    Classes,
+    Cohort,
+    link_patients,
+    read_outcome,
+    readable,
+    telltale_columns,
+)
 
 
 def run_check(files: Files, roles: Roles, choice: ModelChoice) -> Iterator[str]:

@@ -15,8 +15,7 @@ from skdtm.datasets import make_stroke_cohort
 from skdtm.exceptions import DataError
 from skdtm.io import read_cohort
 from skdtm.models import DTMClassifier
-from skdtm.study import evaluate
-from skdtm.study.run._outputs import REPORT
+from skdtm.study import REPORT, evaluate
 
 _TABLE = "participants.tsv"
 

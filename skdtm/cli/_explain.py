@@ -18,8 +18,7 @@ from skdtm.cli._inputs import Files
 from skdtm.cli._output import check_outputs
 from skdtm.cli._saved import load_model, read_for, scan_columns
 from skdtm.exceptions import DataError, listing
-from skdtm.io._atomic import atomic_write
-from skdtm.io.tables._csv import write_csv
+from skdtm.io import atomic_write, write_csv
 from skdtm.models import MultimodalFusionClassifier
 
 _EXPLAINERS = {

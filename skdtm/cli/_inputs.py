@@ -12,10 +12,16 @@ import numpy as np
 import pandas as pd
 
 from skdtm.exceptions import DataError, listing
-from skdtm.io import read_cohort, read_table
-from skdtm.io.tables._cells import TRUTH, is_number, level_key, tidy
-from skdtm.io.tables._layout import matching
-from skdtm.preprocessing._column import Column, describe_cell
+from skdtm.io import (
+    TRUTH,
+    is_number,
+    level_key,
+    matching,
+    read_cohort,
+    read_table,
+    tidy,
+)
+from skdtm.preprocessing import Column, describe_cell
 
 MASK = "brain_mask"
 

@@ -12,7 +12,7 @@ from skdtm.cli._inputs import Files
 from skdtm.cli._output import check_outputs
 from skdtm.cli._saved import count_missing, load_model, read_for, scan_columns
 from skdtm.exceptions import DataError
-from skdtm.io.tables._csv import write_csv
+from skdtm.io import write_csv
 
 
 def run_predict(

@@ -13,13 +13,19 @@ from skdtm.cli._models import ModelChoice
 from skdtm.cli._output import check_outputs, intervals
 from skdtm.exceptions import DataError
 from skdtm.persistence import save
-from skdtm.preprocessing._encoder import TableEncoder
-from skdtm.study import Study, evaluate
-from skdtm.study.plan._candidates import user_candidate
-from skdtm.study.plan._cohort import KEPT, Cohort, read_rows, statuses
-from skdtm.study.plan._target import read_outcome
-from skdtm.study.results._ratios import with_coefficients
-from skdtm.study.run._outputs import REPORT
+from skdtm.preprocessing import TableEncoder
+from skdtm.study import (
+    KEPT,
+    REPORT,
+    Cohort,
+    Study,
+    evaluate,
+    read_outcome,
+    read_rows,
+    statuses,
+    user_candidate,
+    with_coefficients,
+)
 
 _MAX_TERMS = 30
 

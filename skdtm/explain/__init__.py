@@ -11,6 +11,7 @@ from skdtm.explain.maps._checks import (
     randomization_check,
 )
 from skdtm.explain.maps._embedder import MapEmbedder, plot_similarity
+from skdtm.explain.maps._embedder import arrange_maps as arrange_maps
 from skdtm.explain.maps._gradcam import GradCAM
 from skdtm.explain.maps._occlusion import Occlusion
 from skdtm.explain.shap._clinical import ClinicalSHAP

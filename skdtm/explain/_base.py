@@ -19,7 +19,7 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from skdtm._training._device import without_tf32
+from skdtm._training import without_tf32
 from skdtm._validation import HasMethods
 from skdtm._wrappers import unwrap
 from skdtm.exceptions import DataError

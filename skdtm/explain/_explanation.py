@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from skdtm.exceptions import DataError, listing
 from skdtm.explain.maps._regions import LabelImage
-from skdtm.io.scans._cells import has_no_scan
+from skdtm.io import has_no_scan
 from skdtm.plot import MapDisplay, MeanMapDisplay
 
 if TYPE_CHECKING:

@@ -34,16 +34,16 @@ from skdtm.models._ensemble import Task, best_weights, train_all
 from skdtm.models._importance import importances
 from skdtm.models._view import ModelView
 from skdtm.nn import Network
-from skdtm.preprocessing._checks import (
+from skdtm.preprocessing import (
+    TableEncoder,
+    as_frame,
     check_groups,
     check_same_order,
     declared_order,
+    find_patients,
     require_columns,
     require_target,
 )
-from skdtm.preprocessing._encoder import TableEncoder
-from skdtm.preprocessing._frame import as_frame
-from skdtm.preprocessing._patients import find_patients
 
 _CPU = torch.device("cpu")
 

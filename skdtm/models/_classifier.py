@@ -15,12 +15,12 @@ from torch import Tensor
 from skdtm._training import Rows, TrainingNet
 from skdtm._validation import HasMethods
 from skdtm.exceptions import DataError, listing
-from skdtm.metrics._auc import WeightedAUC
+from skdtm.metrics import WeightedAUC
 from skdtm.models._base import NetworkEstimator
 from skdtm.models._cohort import TrainingCohort
 from skdtm.models._labels import ordinal_ranks, select_classes
 from skdtm.models._sampling import resample
-from skdtm.preprocessing._checks import check_labels
+from skdtm.preprocessing import check_labels
 
 _MAX_CLASSES = 20  # more different numbers than this are a measurement
 

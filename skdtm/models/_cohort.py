@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from skdtm._training import Rows, Split
-from skdtm.preprocessing._patients import Patients
+from skdtm.preprocessing import Patients
 
 
 @dataclass

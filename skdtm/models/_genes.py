@@ -12,11 +12,9 @@ from torch import Tensor
 
 from skdtm._training import seeded
 from skdtm.exceptions import DataError, DataWarning, listing
-from skdtm.io import GeneGraph, read_gene_graph
-from skdtm.io.genes._graph import check_graph_size
+from skdtm.io import GeneGraph, check_graph_size, read_gene_graph
 from skdtm.nn import GeneEncoder, NormalizedAdjacency
-from skdtm.preprocessing._checks import require_columns
-from skdtm.preprocessing._encoder import TableEncoder
+from skdtm.preprocessing import TableEncoder, require_columns
 
 MAX_KINDS, _FEW_KINDS = 16, 4
 GENE_CONSTRAINTS = {

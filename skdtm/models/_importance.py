@@ -7,10 +7,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from skdtm._training import Rows
-from skdtm._training._device import without_tf32
-from skdtm.nn import Network
-from skdtm.nn.fast._threads import one_thread
+from skdtm._training import Rows, without_tf32
+from skdtm.nn import Network, one_thread
 
 _MAX_ROWS, _MAX_SCANS, _BATCH = 1024, 48, 16
 

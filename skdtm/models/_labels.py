@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from skdtm.exceptions import DataError, listing
-from skdtm.io.tables._cells import is_number
+from skdtm.io import is_number
 
 _CUT = re.compile(r"\s*([<>]=?)\s*(.+?)\s*")
 _SIGNS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}

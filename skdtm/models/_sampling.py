@@ -11,7 +11,7 @@ from sklearn.metrics import pairwise_distances_argmin
 
 from skdtm._training import Rows
 from skdtm.exceptions import DataError
-from skdtm.preprocessing._encoder import TableEncoder
+from skdtm.preprocessing import TableEncoder
 
 
 def resample(

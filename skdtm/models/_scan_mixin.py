@@ -16,11 +16,10 @@ from torch import nn
 
 from skdtm._training import Recipe, Rows
 from skdtm.exceptions import DataError, listing
-from skdtm.io.scans._cells import SCAN_SUFFIXES, has_no_scan, is_scan_column
-from skdtm.io.scans._loader import AUTO_VOXELS, ScanLoader
+from skdtm.io import AUTO_VOXELS, SCAN_SUFFIXES, ScanLoader, has_no_scan, is_scan_column
 from skdtm.models._base import NetworkEstimator
 from skdtm.nn import Augment, ConvBackbone
-from skdtm.preprocessing._checks import require_columns
+from skdtm.preprocessing import require_columns
 
 
 class ScanMixin(NetworkEstimator):

@@ -19,7 +19,7 @@ from torch import Tensor
 from skdtm._training import Recipe, Rows, TrainingNet
 from skdtm._validation import Interval, Options, StrOptions
 from skdtm.exceptions import DataError, SeparationWarning, listing
-from skdtm.io.scans._cells import is_scan_column
+from skdtm.io import is_scan_column
 from skdtm.models._base import NetworkEstimator
 from skdtm.models._cohort import TrainingCohort
 from skdtm.models._ensemble import Task
@@ -38,7 +38,7 @@ from skdtm.models.exact._penalties import (
 from skdtm.models.exact._refit import MIN_GAP, Member, earned_weights
 from skdtm.models.exact._summary import Ratio, summarise
 from skdtm.nn import DISTRIBUTIONS, Network, log_likelihood
-from skdtm.preprocessing._checks import require_target
+from skdtm.preprocessing import require_target
 
 
 class TransformationModel(ScanMixin):

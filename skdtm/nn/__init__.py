@@ -1,14 +1,31 @@
 """Torch modules, losses and the transformation likelihood."""
 
 from skdtm.nn._network import Network
+from skdtm.nn._rescale import rescaled_features as rescaled_features
 from skdtm.nn.backbones._augment import Augment
 from skdtm.nn.backbones._conv import ConvBackbone, plain
+from skdtm.nn.backbones._conv import gpu_autocast as gpu_autocast
 from skdtm.nn.backbones._vit import VisionTransformer
 from skdtm.nn.causal._kl_focal import KLFocalLoss
+from skdtm.nn.causal._network import VARIANTS as VARIANTS
 from skdtm.nn.causal._network import CausalNetwork
+from skdtm.nn.causal._stack import CausalStack as CausalStack
+from skdtm.nn.fast._local_occlusion import LocalEncoder as LocalEncoder
+from skdtm.nn.fast._local_occlusion import averages_blocks as averages_blocks
+from skdtm.nn.fast._local_occlusion import blocks_of as blocks_of
+from skdtm.nn.fast._local_occlusion import convolution as convolution
+from skdtm.nn.fast._threads import one_thread as one_thread
+from skdtm.nn.fast._threads import spread as spread
+from skdtm.nn.fast._tiled_conv import fused_block as fused_block
 from skdtm.nn.fusion._gcn import GeneEncoder, GraphConvolution, NormalizedAdjacency
+from skdtm.nn.fusion._layer import FUSIONS as FUSIONS
 from skdtm.nn.fusion._layer import FusionLayer
+from skdtm.nn.fusion._network import N_FACTORS as N_FACTORS
+from skdtm.nn.fusion._network import FusionNetwork as FusionNetwork
+from skdtm.nn.fusion._notears import correlation as correlation
+from skdtm.nn.fusion._shortcut import ScanEncoder as ScanEncoder
 from skdtm.nn.fusion._tabular import TabularTransformer
+from skdtm.nn.transformation._bernstein import LogTimeBasis as LogTimeBasis
 from skdtm.nn.transformation._distributions import DISTRIBUTIONS, Distribution
 from skdtm.nn.transformation._likelihood import interval_log_prob, log_likelihood
 from skdtm.nn.transformation._network import TransformationNetwork

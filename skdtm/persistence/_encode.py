@@ -14,8 +14,8 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
 
 from skdtm.exceptions import ModelFileError
-from skdtm.io.scans._cells import is_scan_column
-from skdtm.models._base import NetworkEstimator
+from skdtm.io import is_scan_column
+from skdtm.models import NetworkEstimator
 from skdtm.persistence._parts import Parts
 from skdtm.persistence._registry import name_of
 

@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from skdtm import __version__
 from skdtm.exceptions import ModelFileError
-from skdtm.io._atomic import atomic_write
+from skdtm.io import atomic_write
 from skdtm.persistence._decode import decode
 from skdtm.persistence._encode import Encoder
 from skdtm.persistence._migrate import FORMAT

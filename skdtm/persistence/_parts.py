@@ -6,7 +6,7 @@ from typing import Any
 from torch import nn
 
 from skdtm.exceptions import ModelFileError, listing
-from skdtm.io.scans._source import segmenter_key
+from skdtm.io import segmenter_key
 
 
 class Parts:

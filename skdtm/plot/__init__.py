@@ -1,6 +1,8 @@
 """Displays that draw results and keep the numbers they drew."""
 
 from skdtm.plot._active import ActiveLearningDisplay
+from skdtm.plot._axes import literal as literal
+from skdtm.plot._axes import printable as printable
 from skdtm.plot._causal_graph import CausalGraphDisplay
 from skdtm.plot._decision_curve import DecisionCurveDisplay
 from skdtm.plot._forest import ForestDisplay

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from skdtm.metrics._utility import net_benefit
+from skdtm.metrics import net_benefit
 from skdtm.plot._axes import get_axes, literal
 
 if TYPE_CHECKING:

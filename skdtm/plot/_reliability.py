@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from skdtm.metrics._auc import check_binary
-from skdtm.metrics._bootstrap import wilson_interval
+from skdtm.metrics import check_binary, wilson_interval
 from skdtm.plot._axes import get_axes, literal
 
 if TYPE_CHECKING:

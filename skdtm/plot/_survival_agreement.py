@@ -9,11 +9,12 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from skdtm._targets import check_survival
-from skdtm.metrics._kaplan_meier import kaplan_meier, step_values
-from skdtm.metrics._survival_checks import (
+from skdtm.metrics import (
     check_horizons,
     check_predictions,
     check_probabilities,
+    kaplan_meier,
+    step_values,
 )
 from skdtm.plot._axes import get_axes, literal
 from skdtm.plot._survival_curves import quantile_groups

@@ -11,11 +11,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from skdtm._targets import check_survival
 from skdtm.exceptions import DataError
-from skdtm.metrics._kaplan_meier import kaplan_meier
-from skdtm.metrics._survival_checks import (
+from skdtm.metrics import (
     check_horizons,
     check_predictions,
     check_probabilities,
+    kaplan_meier,
 )
 from skdtm.plot._axes import get_axes, literal
 

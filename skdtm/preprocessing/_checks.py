@@ -11,8 +11,7 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from skdtm._targets import is_survival
 from skdtm.exceptions import DataError, listing
-from skdtm.io.tables._cells import is_missing, level_key, tidy
-from skdtm.io.tables._polars import from_polars
+from skdtm.io import from_polars, is_missing, level_key, tidy
 
 
 def require_target(owner: str, frame: pd.DataFrame, y: Any) -> Any:

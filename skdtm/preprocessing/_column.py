@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from skdtm.exceptions import DataError, DataWarning, listing
-from skdtm.io.tables._cells import (
+from skdtm.io import (
     PLACEHOLDERS,
     TRUTH,
     is_date,

@@ -11,9 +11,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, validate_data
 
 from skdtm.exceptions import DataError, listing
-from skdtm.io.scans._cells import scan_column
-from skdtm.io.tables._cells import is_number, tidy
-from skdtm.io.tables._polars import from_polars
+from skdtm.io import from_polars, is_number, scan_column, tidy
 
 
 def as_frame(

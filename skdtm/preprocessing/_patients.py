@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from skdtm.io.scans._source import scan_digest
+from skdtm.io import scan_digest
 from skdtm.preprocessing._same_values import same_values
 
 

@@ -18,9 +18,8 @@ from sklearn.utils.validation import check_is_fitted
 from skdtm._targets import check_survival, is_survival
 from skdtm._validation import Interval, StrOptions, get_output_config
 from skdtm.exceptions import DataError, DataWarning, listing
-from skdtm.io.scans._cells import is_scan_column
-from skdtm.io.tables._polars import is_polars
-from skdtm.plot._ranking import RankingDisplay
+from skdtm.io import is_polars, is_scan_column
+from skdtm.plot import RankingDisplay
 from skdtm.preprocessing._checks import (
     check_labels,
     one_column,

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from skdtm.exceptions import DataError
-from skdtm.io._atomic import atomic_write
+from skdtm.io import atomic_write
 
 # Raise this when a change stops older versions from reading new files. `read` must
 # go on opening every earlier format: tests/study/data holds one file of each.

@@ -10,8 +10,7 @@ from typing import Any
 from skdtm._validation import Interval, StrOptions, validate_params
 from skdtm._wrappers import layers
 from skdtm.exceptions import DataError, DataWarning, listing
-from skdtm.io.scans._cells import is_scan_column
-from skdtm.io.tables._csv import write_csv
+from skdtm.io import is_scan_column, write_csv
 from skdtm.study._study import FILE_NAME, Study
 from skdtm.study.plan import _candidates, _cohort
 from skdtm.study.plan._splits import make_folds, refuse_leaks

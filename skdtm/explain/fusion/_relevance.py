@@ -13,7 +13,7 @@ from torch.nn import functional as F
 
 from skdtm.exceptions import DataError
 from skdtm.explain._base import Attribution, BaseExplainer, blend, output
-from skdtm.nn.fusion._shortcut import ScanEncoder
+from skdtm.nn import ScanEncoder
 
 if TYPE_CHECKING:
     from skdtm.models import ModelView

@@ -17,7 +17,7 @@ from skdtm.explain.fusion._genes import GeneExplainer
 from skdtm.explain.fusion._relevance import AttentionRelevance
 from skdtm.explain.maps._gradcam import GradCAM
 from skdtm.explain.shap._clinical import ClinicalSHAP, fusion_networks
-from skdtm.nn.fusion._shortcut import ScanEncoder
+from skdtm.nn import ScanEncoder
 
 if TYPE_CHECKING:
     from skdtm.models import ModelView

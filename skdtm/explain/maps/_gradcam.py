@@ -13,10 +13,15 @@ from torch import Tensor, nn
 from skdtm._validation import StrOptions
 from skdtm.explain._base import Attribution, BaseExplainer, blend, scans_per_batch
 from skdtm.explain.maps._layers import Layer, find_layer
-from skdtm.nn import ConvBackbone, Network, plain
-from skdtm.nn.fast._local_occlusion import blocks_of, convolution
-from skdtm.nn.fast._threads import one_thread
-from skdtm.nn.fast._tiled_conv import fused_block
+from skdtm.nn import (
+    ConvBackbone,
+    Network,
+    blocks_of,
+    convolution,
+    fused_block,
+    one_thread,
+    plain,
+)
 
 if TYPE_CHECKING:
     from skdtm.models import ModelView

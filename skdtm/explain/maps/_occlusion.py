@@ -23,9 +23,7 @@ from skdtm.explain._base import (
     repeat,
     scans_per_batch,
 )
-from skdtm.nn import ConvBackbone
-from skdtm.nn.fast._local_occlusion import LocalEncoder, averages_blocks
-from skdtm.nn.fast._threads import one_thread, spread
+from skdtm.nn import ConvBackbone, LocalEncoder, averages_blocks, one_thread, spread
 
 if TYPE_CHECKING:
     from skdtm.models import ModelView

@@ -13,12 +13,15 @@ from nibabel.affines import apply_affine, from_matvec
 from scipy import ndimage, sparse
 
 from skdtm.exceptions import DataError, ScanError
-from skdtm.io import ScanStack
-from skdtm.io.scans._formats import explained, read_voxels
-from skdtm.io.scans._grid import stretch
-from skdtm.io.scans._resample import resample
-from skdtm.io.scans._source import Source
-from skdtm.io.scans._volume import Volume
+from skdtm.io import (
+    ScanStack,
+    Source,
+    Volume,
+    explained,
+    read_voxels,
+    resample,
+    stretch,
+)
 
 _ROUNDING = 1e-3  # of a voxel
 

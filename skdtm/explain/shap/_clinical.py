@@ -15,7 +15,7 @@ from torch import Tensor
 from skdtm._validation import Interval
 from skdtm.exceptions import DataError
 from skdtm.explain._base import Attribution, BaseExplainer, blend, output
-from skdtm.nn.fusion._network import FusionNetwork
+from skdtm.nn import FusionNetwork
 
 if TYPE_CHECKING:
     from skdtm.models import ModelView

@@ -12,10 +12,14 @@ import torch
 from torch import Tensor, nn
 
 from skdtm.explain._base import Inputs, Shares, blend, in_double
-from skdtm.nn import ConvBackbone, Network, plain
-from skdtm.nn._rescale import rescaled_features
-from skdtm.nn.fast._local_occlusion import averages_blocks
-from skdtm.nn.fast._threads import one_thread
+from skdtm.nn import (
+    ConvBackbone,
+    Network,
+    averages_blocks,
+    one_thread,
+    plain,
+    rescaled_features,
+)
 
 if TYPE_CHECKING:
     from skdtm.models import ModelView

@@ -18,12 +18,9 @@ from skdtm.exceptions import DataError
 from skdtm.models._base import NetworkEstimator
 from skdtm.models._classifier import SoftmaxClassifier
 from skdtm.models._cohort import TrainingCohort
-from skdtm.nn.causal._kl_focal import KLFocalLoss
-from skdtm.nn.causal._network import VARIANTS, CausalNetwork
-from skdtm.nn.causal._stack import CausalStack
-from skdtm.plot._ranking import RevealDisplay
-from skdtm.preprocessing._encoder import TableEncoder
-from skdtm.preprocessing._holdout import standing_draws
+from skdtm.nn import VARIANTS, CausalNetwork, CausalStack, KLFocalLoss
+from skdtm.plot import RevealDisplay
+from skdtm.preprocessing import TableEncoder, standing_draws
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

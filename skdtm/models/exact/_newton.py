@@ -9,9 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from skdtm.nn.fast._threads import one_thread
-from skdtm.nn.transformation._distributions import DISTRIBUTIONS
-from skdtm.nn.transformation._likelihood import log_likelihood
+from skdtm.nn import DISTRIBUTIONS, log_likelihood, one_thread
 
 # Curvatures are per unit of weight, for columns of about unit variance.
 _RIDGE = 1e-12  # keeps the Hessian invertible, and moves no estimate visibly

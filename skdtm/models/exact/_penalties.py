@@ -12,7 +12,7 @@ from skdtm.exceptions import DataError, listing
 from skdtm.models._cohort import TrainingCohort
 from skdtm.models._genes import GeneInputs
 from skdtm.models.exact._ridge import Block, Solver
-from skdtm.preprocessing._encoder import TableEncoder
+from skdtm.preprocessing import TableEncoder
 
 TABLE, GENES, GRAPH = "table", "genes", "graph"
 

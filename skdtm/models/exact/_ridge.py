@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from skdtm.models.exact._newton import LinearFit, Prior, fit_linear
-from skdtm.nn.fast._threads import one_thread
+from skdtm.nn import one_thread
 
 # How far, as a standard deviation over patients, a block may move the latent outcome.
 _REACHES = np.geomspace(0.04, 25, 9)

@@ -18,12 +18,15 @@ from skdtm.models._genes import find_genes
 from skdtm.models._scan_mixin import ScanMixin, find_column
 from skdtm.models.fusion._elastic_net import N_FOLDS, Labels, stack
 from skdtm.models.fusion._shortcuts import confounder_effects, fit_shortcuts
-from skdtm.nn import TabularTransformer
-from skdtm.nn.fast._threads import one_thread
-from skdtm.nn.fusion._network import N_FACTORS, FusionNetwork
-from skdtm.nn.fusion._notears import correlation
-from skdtm.nn.fusion._shortcut import ScanEncoder
-from skdtm.preprocessing._encoder import TableEncoder
+from skdtm.nn import (
+    N_FACTORS,
+    FusionNetwork,
+    ScanEncoder,
+    TabularTransformer,
+    correlation,
+    one_thread,
+)
+from skdtm.preprocessing import TableEncoder
 
 _CPU = torch.device("cpu")
 _VIT_VOXELS = 32**3  # a patch is then 8 voxels a side

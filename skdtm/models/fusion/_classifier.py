@@ -18,9 +18,7 @@ from skdtm.models._genes import GENE_CONSTRAINTS
 from skdtm.models._scan_mixin import ScanMixin
 from skdtm.models.fusion._base import FusionBase
 from skdtm.models.fusion._uncertainty import Uncertainty
-from skdtm.nn import Augment
-from skdtm.nn.fusion._layer import FUSIONS
-from skdtm.nn.fusion._network import N_FACTORS
+from skdtm.nn import FUSIONS, N_FACTORS, Augment
 
 __all__ = ["MultimodalFusionClassifier"]
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from skdtm.models.fusion._elastic_net import N_FOLDS, Labels, cross_fit, stack
-from skdtm.preprocessing._encoder import TableEncoder
+from skdtm.preprocessing import TableEncoder
 
 Fits = dict[str, dict[str, np.ndarray]]
 Scales = Callable[[Tensor], Tensor]  # from the terms' variances to their divisors

@@ -18,8 +18,7 @@ from skdtm._targets import check_survival, join_survival, time_range
 from skdtm._training import Rows, TrainingNet
 from skdtm._validation import Interval, StrOptions
 from skdtm.exceptions import DataError, listing
-from skdtm.metrics._concordance import concordance_index
-from skdtm.metrics._survival_checks import check_horizons
+from skdtm.metrics import check_horizons, concordance_index
 from skdtm.models._base import NetworkEstimator
 from skdtm.models._cohort import TrainingCohort
 from skdtm.models._transformation import TransformationModel
@@ -28,12 +27,12 @@ from skdtm.nn import (
     DISTRIBUTIONS,
     Augment,
     ConvBackbone,
+    LogTimeBasis,
     Network,
     TimeRegressionNetwork,
     TransformationNetwork,
 )
-from skdtm.nn.transformation._bernstein import LogTimeBasis
-from skdtm.preprocessing._checks import check_same_order
+from skdtm.preprocessing import check_same_order
 
 __all__ = ["SurvivalCNNRegressor"]
 

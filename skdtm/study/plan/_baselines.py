@@ -11,7 +11,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
 from skdtm.models import DTMClassifier, SurvivalCNNRegressor
-from skdtm.preprocessing._encoder import TableEncoder
+from skdtm.preprocessing import TableEncoder
 from skdtm.study.plan._outcomes import Classes, Outcome, Survival
 
 

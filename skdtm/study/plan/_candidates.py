@@ -16,9 +16,8 @@ from sklearn.pipeline import Pipeline
 
 from skdtm._wrappers import layers
 from skdtm.exceptions import DataError
-from skdtm.models._base import NetworkEstimator
-from skdtm.models._scan_mixin import ScanMixin
-from skdtm.preprocessing._checks import require_columns
+from skdtm.models import NetworkEstimator, ScanMixin
+from skdtm.preprocessing import require_columns
 from skdtm.study.plan._baselines import null_model, regression_model
 from skdtm.study.plan._outcomes import Classes, Outcome
 

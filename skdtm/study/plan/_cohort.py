@@ -10,15 +10,15 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 
 from skdtm.exceptions import DataError, listing
-from skdtm.io.scans._cells import as_scan, has_no_scan, scan_key
-from skdtm.io.scans._loader import ScanLoader
-from skdtm.io.scans._source import Source, scan_digest
-from skdtm.models._base import NetworkEstimator
-from skdtm.models._scan_mixin import ScanMixin
-from skdtm.preprocessing._checks import require_columns
-from skdtm.preprocessing._encoder import TableEncoder
-from skdtm.preprocessing._frame import as_frame
-from skdtm.preprocessing._patients import find_patients, holds_ids
+from skdtm.io import ScanLoader, Source, as_scan, has_no_scan, scan_digest, scan_key
+from skdtm.models import NetworkEstimator, ScanMixin
+from skdtm.preprocessing import (
+    TableEncoder,
+    as_frame,
+    find_patients,
+    holds_ids,
+    require_columns,
+)
 from skdtm.study.plan._candidates import Candidate
 from skdtm.study.plan._target import as_columns
 

@@ -9,10 +9,15 @@ from sklearn.base import is_regressor
 
 from skdtm._wrappers import unwrap
 from skdtm.exceptions import listing
-from skdtm.metrics._calibration import judged_event
-from skdtm.metrics._classification import ClassScores, encode, rankings
-from skdtm.metrics._kaplan_meier import step_values
-from skdtm.metrics._time_scores import ErrorScores, SurvivalScores
+from skdtm.metrics import (
+    ClassScores,
+    ErrorScores,
+    SurvivalScores,
+    encode,
+    judged_event,
+    rankings,
+    step_values,
+)
 
 Columns = dict[str, np.ndarray]
 

@@ -11,13 +11,10 @@ from sklearn.base import is_classifier
 from skdtm._targets import is_survival, survival_target
 from skdtm._wrappers import layers
 from skdtm.exceptions import DataError, listing
-from skdtm.io.tables._cells import is_missing, is_number, tidy
-from skdtm.io.tables._polars import from_polars
-from skdtm.metrics._classification import even_cut
-from skdtm.metrics._survival_scorers import evaluation_times
+from skdtm.io import from_polars, is_missing, is_number, tidy
+from skdtm.metrics import evaluation_times, even_cut
 from skdtm.models import DTMClassifier, SurvivalCNNRegressor
-from skdtm.preprocessing._checks import check_labels, declared_order
-from skdtm.preprocessing._column import describe_cell
+from skdtm.preprocessing import check_labels, declared_order, describe_cell
 from skdtm.study.plan._outcomes import Classes, Number, Outcome, Survival
 
 MAX_CLASSES = 50

@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from sklearn.metrics import roc_curve
 
 from skdtm import plot
-from skdtm.plot._axes import literal
+from skdtm.plot import literal
 from skdtm.study._study import Study
 from skdtm.study.plan._outcomes import Classes, Survival, ranks
 from skdtm.study.report._blocks import PALETTE, Picture, colours, picture

@@ -10,7 +10,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from skdtm.exceptions import DataError
-from skdtm.explain.maps._embedder import arrange_maps
+from skdtm.explain import arrange_maps
 from skdtm.plot import MapDisplay, MeanMapDisplay, SimilarityDisplay
 from skdtm.study._study import Study
 from skdtm.study.plan._outcomes import Classes, Survival

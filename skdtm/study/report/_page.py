@@ -7,9 +7,8 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from skdtm.exceptions import DataError, listing
-from skdtm.io._atomic import atomic_write
-from skdtm.io.tables._csv import csv_text, write_csv
-from skdtm.plot._axes import printable
+from skdtm.io import atomic_write, csv_text, write_csv
+from skdtm.plot import printable
 from skdtm.study._study import Study
 from skdtm.study.report import _figures, _tables, _words
 from skdtm.study.report._blocks import PALETTE, Picture, Section, Table

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from skdtm.io.tables._cells import is_number
+from skdtm.io import is_number
 from skdtm.study._study import Study
 from skdtm.study.plan._outcomes import Classes
 from skdtm.study.results._privacy import MIN_GROUP

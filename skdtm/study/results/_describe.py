@@ -9,8 +9,7 @@ import pandas as pd
 from scipy.stats import rankdata
 
 from skdtm.exceptions import DataError
-from skdtm.preprocessing._column import Column
-from skdtm.preprocessing._encoder import record_numbers
+from skdtm.preprocessing import Column, record_numbers
 from skdtm.study.plan._cohort import KEPT, NO_OUTCOME, NO_SCAN
 from skdtm.study.plan._outcomes import Classes, Outcome, Survival
 from skdtm.study.results._privacy import MIN_GROUP, hidden_cells, too_few

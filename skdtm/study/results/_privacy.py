@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from skdtm.io.tables._cells import is_number, level_key, tidy
+from skdtm.io import is_number, level_key, tidy
 
 # A summary of fewer patients than this would come close to showing them.
 MIN_GROUP = 5

@@ -13,12 +13,8 @@ from sklearn.utils import get_tags
 
 from skdtm._wrappers import layers, transformers
 from skdtm.exceptions import SeparationWarning
-from skdtm.models import DTMClassifier
-from skdtm.models._labels import class_bases
-from skdtm.models.exact._estimates import find_gaps
-from skdtm.models.exact._imputation import impute
-from skdtm.models.exact._ridge import Solver
-from skdtm.preprocessing._encoder import TableEncoder
+from skdtm.models import DTMClassifier, Solver, class_bases, find_gaps, impute
+from skdtm.preprocessing import TableEncoder
 from skdtm.study.plan._candidates import Candidate
 from skdtm.study.plan._outcomes import Classes
 from skdtm.study.run._fit import has_ratios

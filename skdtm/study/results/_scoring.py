@@ -7,9 +7,13 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr, ndtri
 
-from skdtm.metrics._auc import pooled_delong
-from skdtm.metrics._bootstrap import bootstrap, mean_of_defined
-from skdtm.metrics._classification import TRIALS, interval_table
+from skdtm.metrics import (
+    TRIALS,
+    bootstrap,
+    interval_table,
+    mean_of_defined,
+    pooled_delong,
+)
 from skdtm.study.plan._outcomes import Classes, Outcome, ranks
 from skdtm.study.results._privacy import patient_codes, too_few
 from skdtm.study.results._ranking import with_ranks

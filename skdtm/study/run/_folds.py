@@ -17,8 +17,7 @@ from tqdm.auto import tqdm
 
 import skdtm
 from skdtm.exceptions import DataError, DataWarning, listing
-from skdtm.io._atomic import atomic_write
-from skdtm.io.scans._cells import has_no_scan
+from skdtm.io import atomic_write, has_no_scan
 from skdtm.study import _archive
 from skdtm.study.plan._candidates import Candidate, single_job
 from skdtm.study.plan._cohort import Cohort, scan_contents

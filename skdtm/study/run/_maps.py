@@ -11,12 +11,9 @@ from torch.nn.functional import interpolate
 
 from skdtm._wrappers import unwrap
 from skdtm.explain import AttentionRelevance, DeepSHAP, Occlusion
-from skdtm.io.scans._cells import is_scan_column, scan_key
-from skdtm.io.scans._grid import Grid
-from skdtm.io.scans._loader import ScanLoader
-from skdtm.io.scans._normalize import Scaling
+from skdtm.io import Grid, Scaling, ScanLoader, is_scan_column, scan_key
 from skdtm.nn import ConvBackbone
-from skdtm.preprocessing._frame import as_frame
+from skdtm.preprocessing import as_frame
 from skdtm.study.plan._outcomes import Classes, Outcome
 
 MAX_EXPLAINED = 120
