@@ -38,6 +38,17 @@ def layers(model: Any) -> list[Any]:
     return [model, *layers(inner)] if hasattr(inner, "fit") else [model]
 
 
+def parameters(estimator: Any) -> dict[str, Any]:
+    """Return an estimator's own parameters, without those of its parts."""
+    return estimator.get_params(deep=False)
+
+
+def set_known(estimator: Any, **values: Any) -> Any:
+    """Set those of the parameters that the estimator has."""
+    known = parameters(estimator)
+    return estimator.set_params(**{k: v for k, v in values.items() if k in known})
+
+
 def fitted_parts(model: Any) -> Iterator[Any]:
     """Yield, from the outermost, each estimator that was fitted on named columns.
 

@@ -12,7 +12,7 @@ from skdtm.cli._inputs import Data, Files, Roles, read_data
 from skdtm.cli._models import ModelChoice
 from skdtm.cli._train import count_rows, select
 from skdtm.exceptions import DataError, listing
-from skdtm.io import ScanLoader, Source
+from skdtm.io import Source
 from skdtm.preprocessing import TableEncoder
 from skdtm.study import (
     Classes,
@@ -136,9 +136,8 @@ class _Check:
         if not self.data.images:
             return
         X = self.cohort.X
-        model = next(model for model in self.models if hasattr(model, "image"))
         mask = X[self.data.mask] if self.data.mask else None
-        loader = ScanLoader(model.image_shape, model.normalize, model._auto_voxels)
+        loader = next(filter(None, (model.describe(X).loader for model in self.models)))
         grid = loader.fit(X[self.data.images], mask, allow_missing=True).grid_
         yield f"\nScans, brought to {_size(grid.shape)} of {_size(grid.voxel_size)} mm"
         for name in self.data.images:

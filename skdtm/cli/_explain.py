@@ -19,7 +19,7 @@ from skdtm.cli._output import check_outputs
 from skdtm.cli._saved import load_model, read_for, scan_columns
 from skdtm.exceptions import DataError, listing
 from skdtm.io import atomic_write, write_csv
-from skdtm.models import MultimodalFusionClassifier
+from skdtm.models import NetworkEstimator
 
 _EXPLAINERS = {
     "gradcam": "GradCAM",
@@ -43,14 +43,16 @@ def run_explain(
     model = load_model(model_file)
     X, usable = read_for(model, files)
     final, _ = unwrap(model, X[usable][:1])
-    if not hasattr(final, "view"):
+    if not isinstance(final, NetworkEstimator):
         raise DataError(
             f"A {type(final).__name__} cannot be explained. Save one of skdtm's "
             "estimators, alone or as the last step of a Pipeline."
         )
-    # Occlusion would show nothing of the genes.
-    fused = isinstance(final, MultimodalFusionClassifier)
-    occlude = files.images and not fused and getattr(final, "genes", None) is None
+    # Occlusion would show nothing of the genes, nor of a patient without a scan.
+    only_scans = (
+        final.describe().needs_scans and final.get_params().get("genes") is None
+    )
+    occlude = files.images and only_scans
     method = method or ("occlusion" if occlude else "shap")
     summary, values = out / f"{method}.csv", out / f"{method}_features.csv"
     check_outputs([summary, values], [model_file, files.table])

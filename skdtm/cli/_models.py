@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 import skdtm
+from skdtm._wrappers import set_known
 from skdtm.cli._inputs import Data
 from skdtm.exceptions import DataError, listing
 from skdtm.io import read_gene_graph
@@ -38,7 +39,7 @@ class ModelChoice:
         models = {n: getattr(skdtm, _CLASSES[n])() for n in self.names or [default]}
         if self.gene_graph and not (data.genes and set(models) != {"causal"}):
             raise DataError("--gene-graph needs --genes, and a model besides causal.")
-        if data.images and not any(hasattr(m, "image") for m in models.values()):
+        if data.images and not any("image" in m.get_params() for m in models.values()):
             raise DataError("The causal model reads no scans. Leave out --image.")
 
         ordered = not survival and getattr(data.y.dtype, "ordered", False)
@@ -52,11 +53,9 @@ class ModelChoice:
             "random_state": self.seed,
         }
         for model in models.values():
-            model.set_params(**{k: v for k, v in roles.items() if hasattr(model, k)})
+            set_known(model, **roles)
         for key, value in self.settings.items():
             _apply(models, key, value)
-        for model in models.values():
-            model._validate_params()
         return models
 
 

@@ -41,11 +41,7 @@ def _predictions(model: Any, X: pd.DataFrame, times: Sequence[float]) -> dict[st
     if times and not hasattr(final, "predict_survival_function"):
         raise DataError("--times needs a survival model fitted by likelihood.")
     proba = final.predict_proba(inputs) if hasattr(final, "predict_proba") else None
-    if hasattr(final, "_decide"):  # spares the scans a second pass
-        predicted = final.classes_[final._decide(proba)]
-    else:
-        predicted = np.asarray(final.predict(inputs))
-    outputs = predicted.reshape(len(X), -1).T
+    outputs = np.asarray(final.predict(inputs)).reshape(len(X), -1).T
     columns = {"predicted": outputs[0]}
     if len(outputs) > 1:
         columns = {f"predicted_{k}": output for k, output in enumerate(outputs)}

@@ -10,6 +10,7 @@ from sklearn.pipeline import Pipeline
 from skdtm._wrappers import fitted_parts
 from skdtm.cli._inputs import MASK, Files
 from skdtm.exceptions import DataError, ScanError
+from skdtm.models import Description, NetworkEstimator
 from skdtm.persistence import load
 
 
@@ -37,11 +38,16 @@ def scan_columns(model: Any, masks: bool = False) -> list[str]:
     """Name a model's scans, or its mask, without any prefix from a Pipeline."""
     names = _inputs(model)
     columns: list[str | None] = []
-    for part in fitted_parts(model):
-        mask = getattr(part, "mask_column_", None)
-        columns += [mask] if masks else getattr(part, "image_columns_", ())
+    for said in _descriptions(model):
+        columns += [said.mask] if masks else said.scans
     plain = (c if c in names else c.rpartition("__")[2] for c in columns if c)
     return list(dict.fromkeys(plain))
+
+
+def _descriptions(model: Any) -> list[Description]:
+    return [
+        p.describe() for p in fitted_parts(model) if isinstance(p, NetworkEstimator)
+    ]
 
 
 def _inputs(model: Any) -> list[str]:
@@ -49,13 +55,13 @@ def _inputs(model: Any) -> list[str]:
     return list(next(fitted_parts(model)).feature_names_in_)
 
 
-def _fit_only_columns(model: Any) -> set[str]:
+def _spare_columns(model: Any) -> set[str]:
     """Name the columns, such as the group, that no part reads at prediction."""
     spare: set[str] = set()
     needed: set[str] = set()
     for part in fitted_parts(model):
-        if hasattr(part, "_fit_only_columns"):
-            own = set(part._fit_only_columns())
+        if isinstance(part, NetworkEstimator):
+            own = set(part.describe().fit_only)
         elif len(list(fitted_parts(part))) > 1:
             continue  # a wrapper, which only passes them on
         else:
@@ -69,8 +75,8 @@ def read_for(model: Any, files: Files) -> tuple[pd.DataFrame, np.ndarray]:
     """Read the columns that a model was fitted on, and mark the rows it can take."""
     names = _inputs(model)
     images, masks = scan_columns(model), scan_columns(model, masks=True)
-    readers = [p for p in fitted_parts(model) if getattr(p, "image_columns_", None)]
-    optional = bool(readers) and all(part._allow_missing_scans for part in readers)
+    readers = [said for said in _descriptions(model) if said.scans]
+    optional = bool(readers) and not any(said.needs_scans for said in readers)
     unscanned = optional and not (files.images or files.mask)
     if not unscanned and (
         set(images) != set(files.images) or bool(masks) != bool(files.mask)
@@ -81,7 +87,7 @@ def read_for(model: Any, files: Files) -> tuple[pd.DataFrame, np.ndarray]:
             f"This model takes {' '.join(needed) or 'no --image or --mask'}."
         )
 
-    ignored = {*images, *masks, *_fit_only_columns(model)}
+    ignored = {*images, *masks, *_spare_columns(model)}
     columns = [name for name in names if name not in ignored]
     # The model blanks its codes itself, but "lost" would make "1,5" beside it text.
     files = files.also_missing(getattr(model, "missing_codes_", {}))
@@ -100,5 +106,5 @@ def read_for(model: Any, files: Files) -> tuple[pd.DataFrame, np.ndarray]:
 
 def count_missing(model: Any, X: pd.DataFrame) -> np.ndarray:
     """Count each row's missing inputs."""
-    inputs = X.drop(columns=list(_fit_only_columns(model)), errors="ignore")
+    inputs = X.drop(columns=list(_spare_columns(model)), errors="ignore")
     return inputs.isna().sum(axis=1).to_numpy()

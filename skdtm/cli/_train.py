@@ -76,7 +76,11 @@ def run_fit(
     model.missing_codes_ = files.missing_codes(data.table.columns)
     save(model, out)
     # Without cross-fitting, a network's model has no summary to show.
-    if hasattr(model, "summary") and model.cross_fit and len(table := model.summary()):
+    if (
+        model.get_params().get("cross_fit")
+        and hasattr(model, "summary")
+        and len(table := model.summary())
+    ):
         shown = table.head(_MAX_TERMS).to_string(
             na_rep="", float_format="{:.4g}".format
         )

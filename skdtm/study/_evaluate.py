@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from skdtm._validation import Interval, StrOptions, validate_params
-from skdtm._wrappers import layers
+from skdtm._wrappers import layers, parameters
 from skdtm.exceptions import DataError, DataWarning, listing
 from skdtm.io import is_scan_column, write_csv
 from skdtm.study._study import FILE_NAME, Study
@@ -132,7 +132,7 @@ def evaluate(
     if folder is not None:
         open_folder(folder)
 
-    own = [getattr(layers(model)[-1], "group", None) for model in named.values()]
+    own = [parameters(layers(model)[-1]).get("group") for model in named.values()]
     ids = [name for name in [groups, *own] if isinstance(name, str)]
     given = _cohort.read_rows(X, y, ids[0] if groups is None and ids else groups, test)
     ids += _cohort.id_columns(given, ids)

@@ -1,6 +1,5 @@
 """The models of a study: the user's, and the baselines that they must beat."""
 
-import inspect
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
@@ -14,14 +13,22 @@ from sklearn.compose import ColumnTransformer
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
-from skdtm._wrappers import layers
+from skdtm._wrappers import layers, parameters, set_known
 from skdtm.exceptions import DataError
-from skdtm.models import NetworkEstimator, ScanMixin
-from skdtm.preprocessing import require_columns
+from skdtm.models import Description, NetworkEstimator
 from skdtm.study.plan._baselines import null_model, regression_model
 from skdtm.study.plan._outcomes import Classes, Outcome
 
-_SCAN_SETTINGS = {*ScanMixin._parameter_constraints, "image_term", "conv"}
+_SCAN_SETTINGS = {
+    "image",
+    "image_shape",
+    "image_term",
+    "normalize",
+    "mask",
+    "augment",
+    "backbone",
+    "conv",
+}
 _GRIDS = ("param_grid", "param_distributions")
 
 
@@ -52,7 +59,7 @@ class Candidate:
     @property
     def images(self) -> list[str]:
         """Its scan columns but for a brain mask, which patients may well share."""
-        return [c for c in self.scans if c != getattr(self.final, "mask", None)]
+        return [c for c in self.scans if c != parameters(self.final).get("mask")]
 
     @property
     def reads_table(self) -> bool:
@@ -60,9 +67,19 @@ class Candidate:
         first = next((p[0] for p in _pipelines(self.estimator)), None)
         if not (isinstance(first, ColumnTransformer) and first.remainder == "drop"):
             return True
-        others = {*self.scans, getattr(self.final, "group", None)}
+        others = {*self.scans, parameters(self.final).get("group")}
         picks = [chosen for _, step, chosen in first.transformers if step != "drop"]
         return any(callable(c) or not others.issuperset(np.ravel(c)) for c in picks)
+
+
+def traits(estimator: Any) -> Description | None:
+    """Say what holds for every model of this kind; None if it is not skdtm's.
+
+    The estimator itself cannot say, as a Pipeline may have yet to make its columns.
+    """
+    if not isinstance(estimator, NetworkEstimator):
+        return None
+    return type(estimator)().describe(np.zeros((1, 1)))
 
 
 def named_models(models: Any) -> dict[str, Any]:
@@ -91,12 +108,9 @@ def user_candidate(
 ) -> Candidate:
     """Give a model the table, and those scans and ID columns that it names."""
     final = layers(model)[-1]
-    if isinstance(final, ScanMixin) and not _pipelines(model):
+    if isinstance(final, NetworkEstimator) and not _pipelines(model):
         # Positions would shift once columns are withheld.
-        final.feature_names_in_ = X.columns
-        final.image = final._find_images(X) or None
-        del final.feature_names_in_
-        require_columns(X, final._fit_only_columns())
+        set_known(final, image=final.describe(X).scans or None)
     named = _named_columns(model, [*scans, *ids])
     withheld = [column for column in [*scans, *ids] if column not in named]
     _forget(model, withheld, name)
@@ -113,7 +127,7 @@ def add_baselines(
 ) -> list[Candidate]:
     """Set each model's baseline, and return the models followed by the baselines."""
     # The baselines use a GPU only if all of the user's networks may.
-    devices = [m.final.device for m in models if isinstance(m.final, NetworkEstimator)]
+    devices = [parameters(m.final)["device"] for m in models if traits(m.final)]
     device = "cpu" if "cpu" in devices or not devices else devices[0]
     null = Candidate("null", null_model(outcome, device), [], [], "null")
     regression = null
@@ -129,20 +143,19 @@ def add_baselines(
 
 def prepare(candidate: Candidate, outcome: Outcome, seed: int) -> None:
     """Seed a model, and spare it the work that a fold does not need."""
-    candidate.n_imputations = getattr(candidate.final, "n_imputations", None)
-    for part in _estimators(candidate.estimator):
-        if getattr(part, "random_state", seed) is None:
-            part.random_state = seed
-        if hasattr(part, "cv"):
-            part.cv = seeded_splitter(part.cv, seed)
-        if isinstance(part, NetworkEstimator):
-            part.verbose = 0
-        for setting in {"cross_fit", "n_imputations"} & vars(part).keys():
-            setattr(part, setting, 0)
     final = candidate.final
+    candidate.n_imputations = parameters(final).get("n_imputations")
+    for part in _estimators(candidate.estimator):
+        given = parameters(part)
+        if given.get("random_state", seed) is None:
+            part.set_params(random_state=seed)
+        if "cv" in given:
+            part.set_params(cv=seeded_splitter(given["cv"], seed))
+        if isinstance(part, NetworkEstimator):
+            set_known(part, verbose=0, cross_fit=0, n_imputations=0)
     ranked = isinstance(outcome, Classes) and outcome.kind != "nominal"
-    if ranked and getattr(final, "classes", ()) is None:
-        final.classes = getattr(outcome, "labels", None)
+    if ranked and parameters(final).get("classes", ()) is None:
+        final.set_params(classes=outcome.labels)  # type: ignore[attr-defined]
 
 
 def seeded_splitter(cv: Any, seed: int) -> Any:
@@ -156,21 +169,21 @@ def seeded_splitter(cv: Any, seed: int) -> Any:
 def single_job(estimator: Any) -> None:
     """Stop a model from starting workers of its own, beside those of the folds."""
     for part in _estimators(estimator):
-        if getattr(part, "n_jobs", None) is not None:
-            part.n_jobs = 1
+        if parameters(part).get("n_jobs") is not None:
+            part.set_params(n_jobs=1)
 
 
 def _twin(model: Candidate, features: list[str], null: Candidate) -> Candidate | None:
     """Return the same model without its scans; None if it cannot do without them."""
     estimator = clone(model.estimator)
     final = layers(estimator)[-1]
-    if isinstance(final, ScanMixin):
-        defaults = inspect.signature(type(final)).parameters
-        for setting in _SCAN_SETTINGS & defaults.keys():
-            setattr(final, setting, defaults[setting].default)
+    if isinstance(final, NetworkEstimator):
+        defaults = parameters(type(final)())
+        final.set_params(**{k: defaults[k] for k in _SCAN_SETTINGS & defaults.keys()})
     for layer in layers(estimator):
-        for key in set(_GRIDS) & vars(layer).keys():
-            setattr(layer, key, _without_scan_settings(getattr(layer, key)))
+        for key, grid in parameters(layer).items():
+            if key in _GRIDS:
+                layer.set_params(**{key: _without_scan_settings(grid)})
     _forget(estimator, model.scans, model.name)
     if _named_columns(estimator, model.scans):
         return None
@@ -217,7 +230,7 @@ def _forget(model: Any, columns: Collection[str], name: str) -> None:
                 )
             left = [column for column in listed if column not in columns]
             kept.append((label, step, chosen if len(left) == len(listed) else left))
-        part.transformers = kept
+        part.set_params(transformers=kept)
 
 
 def _named_columns(model: Any, columns: Sequence[str]) -> list[str]:

@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 
+from skdtm._wrappers import parameters
 from skdtm.exceptions import DataError, listing
-from skdtm.io import ScanLoader, Source, as_scan, has_no_scan, scan_digest, scan_key
-from skdtm.models import NetworkEstimator, ScanMixin
+from skdtm.io import Source, as_scan, has_no_scan, scan_digest, scan_key
+from skdtm.models import NetworkEstimator
 from skdtm.preprocessing import (
     TableEncoder,
     as_frame,
@@ -19,7 +20,7 @@ from skdtm.preprocessing import (
     holds_ids,
     require_columns,
 )
-from skdtm.study.plan._candidates import Candidate
+from skdtm.study.plan._candidates import Candidate, traits
 from skdtm.study.plan._target import as_columns
 
 KEPT, NO_OUTCOME, NO_SCAN = "analysed", "no outcome", "no scan"
@@ -162,7 +163,7 @@ def statuses(cohort: Cohort, models: Sequence[Candidate]) -> np.ndarray:
     needed = {
         column
         for model in models
-        if not getattr(model.final, "_allow_missing_scans", False)
+        if not (kind := traits(model.final)) or kind.needs_scans
         for column in model.scans
     }
     for column in needed:
@@ -183,9 +184,7 @@ def check_table(X: pd.DataFrame, models: Sequence[Candidate]) -> None:
     """Report a faulty cell now, and not once the fold that holds it out has trained."""
     for model in models:
         if isinstance(model.estimator, NetworkEstimator):
-            others = [*model.scans, *model.estimator._fit_only_columns()]
-            table = X[model.columns].drop(columns=others)
-            TableEncoder().fit(table)
+            TableEncoder().fit(X[model.estimator.describe(X[model.columns]).table])
 
 
 def check_scans(X: pd.DataFrame, models: Sequence[Candidate]) -> None:
@@ -194,11 +193,17 @@ def check_scans(X: pd.DataFrame, models: Sequence[Candidate]) -> None:
     The loaders are thrown away. What they decoded stays cached for the folds.
     """
     for model in models:
-        final = model.final
-        if model.images and isinstance(final, ScanMixin):
-            mask = X[final.mask] if final.mask in model.scans else None
-            loader = ScanLoader(final.image_shape, final.normalize, final._auto_voxels)
-            loader.fit(X[model.images], mask, allow_missing=final._allow_missing_scans)
+        if model.images and isinstance(model.final, NetworkEstimator):
+            # A Pipeline may rename the columns, so ask a model of the scans alone.
+            own = parameters(model.final)
+            reader = type(model.final)().set_params(
+                **{key: own[key] for key in ("image_shape", "normalize", "backbone")},
+                image=model.images,
+                mask=own["mask"] if own["mask"] in model.scans else None,
+            )
+            said = reader.describe(X[model.scans])
+            mask = X[said.mask] if said.mask else None
+            said.loader.fit(X[said.scans], mask, allow_missing=not said.needs_scans)
 
 
 def scan_contents(column: pd.Series) -> pd.Series:

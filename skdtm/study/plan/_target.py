@@ -9,12 +9,12 @@ import pandas as pd
 from sklearn.base import is_classifier
 
 from skdtm._targets import is_survival, survival_target
-from skdtm._wrappers import layers
+from skdtm._wrappers import layers, parameters
 from skdtm.exceptions import DataError, listing
 from skdtm.io import from_polars, is_missing, is_number, tidy
 from skdtm.metrics import evaluation_times, even_cut
-from skdtm.models import DTMClassifier, SurvivalCNNRegressor
 from skdtm.preprocessing import check_labels, declared_order, describe_cell
+from skdtm.study.plan._candidates import traits
 from skdtm.study.plan._outcomes import Classes, Number, Outcome, Survival
 
 MAX_CLASSES = 50
@@ -70,7 +70,7 @@ def read_outcome(
     if table.shape[1] == 2:
         y = survival_target(table["time"], table["event"])
         return _survival("survival", y[inside], cut), y
-    if any(isinstance(final, SurvivalCNNRegressor) for final in finals):
+    if _predicting("survival", finals):
         y = survival_target(column, np.ones(len(column)))
         return _survival(name, y[inside], cut), y
     if cut is not None:
@@ -111,7 +111,7 @@ def _classes(
             )
         labels.sort(key=order.index)
     if ordinal is None:
-        ranked = any(isinstance(final, DTMClassifier) for final in finals)
+        ranked = bool(_predicting("ordinal", finals))
         ordinal = ranked or order is not None or cut is not None
 
     name = str(column.name)
@@ -136,12 +136,13 @@ def _classes(
     return Classes(name, labels, labels.index(cut)), y
 
 
+def _predicting(outcome: str, finals: Sequence[Any]) -> list[Any]:
+    return [f for f in finals if (kind := traits(f)) and kind.outcome == outcome]
+
+
 def _declared_order(column: pd.Series, finals: Sequence[Any]) -> list[Any] | None:
-    orders = [
-        list(final.classes)
-        for final in finals
-        if isinstance(final, DTMClassifier) and final.classes is not None
-    ]
+    given = [parameters(final)["classes"] for final in _predicting("ordinal", finals)]
+    orders = [list(order) for order in given if order is not None]
     if any(order != orders[0] for order in orders):
         raise DataError("The models give different orders in classes=. Use one order.")
     declared = declared_order(column)

@@ -73,7 +73,7 @@ def _network_scores(estimator: Any, inputs: Any, n_rows: int) -> np.ndarray:
     """Return what the network adds to the linear terms; NaN if that is unknown."""
     if not has_ratios(estimator):
         return np.full(n_rows, np.nan)
-    if not estimator._has_network():
+    if not estimator.describe().has_network:
         return np.zeros(n_rows)
     return estimator.network_score(inputs)
 

@@ -10,7 +10,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
-from skdtm._wrappers import layers
+from skdtm._wrappers import layers, parameters
 from skdtm.exceptions import DataError
 from skdtm.study.plan._splits import stratified_folds
 
@@ -41,17 +41,18 @@ def fit_by_patient(
                 by_column &= type(step).__name__ in _BLIND_SAMPLERS
                 if hasattr(step, "fit_resample"):
                     by_folds = by_routing = False
-        elif hasattr(layer, "cv"):
+        elif "cv" in parameters(layer):
             if by_folds:
-                layer.cv = _folds(layer, X, y, groups, strata, seed)
+                layer.set_params(cv=_folds(layer, X, y, groups, strata, seed))
             else:
                 blind.append(layer)
             by_folds = False
-        elif by_column and getattr(layer, "group", "") is None:
-            layer.group, X = PATIENT, X.assign(**{PATIENT: groups})
+        elif by_column and parameters(layer).get("group", "") is None:
+            layer.set_params(group=PATIENT)
+            X = X.assign(**{PATIENT: groups})
         elif routed := by_routing and _request_groups(model, layer):
             break
-        elif getattr(layer, "group", "") is None:
+        elif parameters(layer).get("group", "") is None:
             blind.append(layer)
     if blind and len(np.unique(groups)) < len(groups):
         raise DataError(_unreachable(blind[0]))
@@ -73,7 +74,7 @@ def _request_groups(model: Any, layer: Any) -> bool:
 def _folds(
     layer: Any, X: Any, y: np.ndarray, groups: np.ndarray, strata: np.ndarray, seed: int
 ) -> Any:
-    cv = layer.cv
+    cv = parameters(layer)["cv"]
     if cv is None or isinstance(cv, Integral):
         return stratified_folds(strata, groups, int(cv or 5), 1, seed)
     folds = list(cv.split(X, y, groups) if hasattr(cv, "split") else cv)
@@ -88,7 +89,7 @@ def _folds(
 def _unreachable(layer: Any) -> str:
     remedy = (
         "Make it the outermost search, with the Pipeline inside it."
-        if hasattr(layer, "cv")
+        if "cv" in parameters(layer)
         else "Give it a sampler as its sampler=. Or keep the groups in X, pass them "
         "through the Pipeline unchanged, and name that column in its group=."
     )

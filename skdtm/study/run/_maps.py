@@ -9,9 +9,10 @@ import pandas as pd
 import torch
 from torch.nn.functional import interpolate
 
-from skdtm._wrappers import unwrap
+from skdtm._wrappers import parameters, unwrap
 from skdtm.explain import AttentionRelevance, DeepSHAP, Occlusion
 from skdtm.io import Grid, Scaling, ScanLoader, is_scan_column, scan_key
+from skdtm.models import NetworkEstimator
 from skdtm.nn import ConvBackbone
 from skdtm.preprocessing import as_frame
 from skdtm.study.plan._outcomes import Classes, Outcome
@@ -40,7 +41,7 @@ def explain_fold(
         return None
     X = X.iloc[request.rows]
     final, inputs = unwrap(model, X)
-    if not getattr(final, "image_columns_", None):
+    if not (isinstance(final, NetworkEstimator) and final.describe().scans):
         return None
     target = None
     if isinstance(outcome, Classes) and outcome.kind != "nominal":
@@ -78,8 +79,8 @@ def _sources(
     Where the user's own code stands between, return the scans instead. Such a fold is
     never written to disk.
     """
-    inputs = as_frame(model, inputs, reset=False)
-    roles = {"image": model.image_columns_[0], "mask": model.mask_column_}
+    inputs, said = as_frame(model, inputs, reset=False), model.describe()
+    roles = {"image": said.scans[0], "mask": said.mask}
     scan_columns = [name for name in X if is_scan_column(X[name])]
     keys = {tuple(map(scan_key, X[name])): name for name in scan_columns}
     found = {
@@ -87,7 +88,8 @@ def _sources(
         for role, column in roles.items()
         if column is not None
     }
-    return {"scans": scans} if None in found.values() or callable(model.mask) else found
+    own_code = None in found.values() or callable(parameters(model)["mask"])
+    return {"scans": scans} if own_code else found
 
 
 def read_scans(fold: dict[str, Any], X: pd.DataFrame) -> np.ndarray:
@@ -112,7 +114,7 @@ def _default_explainer(model: Any) -> Callable[[Any], Any]:
     # Occlusion is quick only where it can recompute just what a window changes.
     if isinstance(model.nets_[0].module_.backbone, ConvBackbone):
         return Occlusion
-    return AttentionRelevance if model.backbone == "vit" else DeepSHAP
+    return AttentionRelevance if parameters(model)["backbone"] == "vit" else DeepSHAP
 
 
 def join_maps(
