@@ -102,11 +102,13 @@ def _alike(hashes: np.ndarray, key: np.ndarray) -> bool:
     return bool(varies.sum() <= max(2, len(hashes) / 5))
 
 
-def _distinct(hashes: np.ndarray) -> Any:
+def _distinct(hashes: np.ndarray, n_detailed: int) -> Any:
     """Find the distinct rows; None if none repeats, or if too many do."""
     rows = hashes.sum(axis=0)
     n_distinct = 1 + np.count_nonzero(np.diff(np.sort(rows)))
-    few = len(rows) / _MAX_ROWS <= n_distinct < len(rows)
+    # However wide, a handful of rows that repeat all the time are categories.
+    most = max(_MAX_ROWS, n_distinct if n_detailed >= _WIDE else 0)
+    few = len(rows) / most <= n_distinct < len(rows)
     return np.unique_all(rows) if few else None
 
 
@@ -115,7 +117,7 @@ def _with_coarse(table: np.ndarray, hashes: np.ndarray) -> np.ndarray | None:
 
     Coarse columns count as one, since the items of a scale go closely together.
     """
-    if (rows := _distinct(hashes)) is None:
+    if (rows := _distinct(hashes, len(table))) is None:
         return None
     halves = [part.sum(axis=0)[rows.indices] for part in np.split(hashes, [len(table)])]
     expected = len(rows.counts) ** 2 / 2 * _rate(halves[0]) * _rate(halves[1])
@@ -134,7 +136,7 @@ def _with_coarse(table: np.ndarray, hashes: np.ndarray) -> np.ndarray | None:
 
 def _in_detail(table: np.ndarray, hashes: np.ndarray) -> np.ndarray | None:
     """Label the rows that are equal in all these columns, unless by chance."""
-    if (rows := _distinct(hashes)) is None:
+    if (rows := _distinct(hashes, len(table))) is None:
         return None
     table, linked = table[:, rows.indices], rows.counts > 1
     hashes = hashes[_unrelated(table)][:, rows.indices]
@@ -187,7 +189,7 @@ def _unrelated(table: np.ndarray) -> np.ndarray:
 
 def _fillers(table: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """Mark the distinct rows that stand for "not measured"."""
-    n_rows = table.shape[1]
+    n_rows, wide = table.shape[1], len(table) >= _WIDE
     ordered = np.sort(table, axis=1)
     n_known = np.count_nonzero(~np.isnan(table), axis=1)[:, None]
     mean = np.nansum(table, axis=1, dtype=float, keepdims=True) / n_known
@@ -195,7 +197,9 @@ def _fillers(table: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     last = np.take_along_axis(ordered, n_known - 1, axis=1)
     kinds = [table == ordered[:, :1], table == last]
     # A mean or median may have been taken over more patients than are here.
-    reach = min(0.5 / np.sqrt(n_rows), 0.05) * (3 if len(table) >= _WIDE else 1)
+    reach = min(0.5 / np.sqrt(n_rows), 0.05) * (3 if wide else 1)
+    # But among many repeated rows of few columns, some lie near the centre by chance.
+    reach = min(reach, (0.01 / (sizes > 1).sum()) ** (1 / len(table)) / 2)
     margin = n_known * reach + 0.5
     for centre in ((n_known - 1) / 2, (table < mean).sum(axis=1, keepdims=True)):
         ends = np.clip(centre + margin * [-1, 1], 0, n_known - 1).astype(int)
@@ -203,7 +207,7 @@ def _fillers(table: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         kinds.append((low <= table) & (table <= high))
     filled = np.any([(blank | kind).mean(axis=0) > 0.7 for kind in kinds], axis=0)
     # However transformed, a scale's floor and ceiling stand out by their frequency.
-    return filled | (sizes > 4 * np.sort(sizes)[-3])
+    return filled if wide else filled | (sizes > 4 * np.sort(sizes)[-3])
 
 
 def _derived(hashes: np.ndarray) -> bool:

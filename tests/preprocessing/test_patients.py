@@ -62,6 +62,7 @@ COINCIDING = {
     "total": lambda r: np.c_[x := items(r, 5), x.sum(axis=1), clinical(r)[:, 0]],
     "interactions": lambda r: PolynomialFeatures().fit_transform(scale(clinical(r))),
     "mutations": lambda r: r.random((400, 300)) < r.exponential(0.005, 300),
+    "wide codes": lambda r: r.normal(size=(8, 40))[r.integers(0, 8, 400)],
     "large hospitals": lambda r: hospitals(r, 12)[:, :5],
     "small hospitals": lambda r: hospitals(r, 100),
 }
@@ -90,6 +91,20 @@ def test_an_oversamplers_copies_are_found_in_any_order():
     table = sampler.fit_resample(table, np.arange(400) % 8 == 0)[0]
     for order in (np.arange(len(table)), random.permutation(len(table))):
         assert_same(units(table[order]), sampler.sample_indices_[order])
+
+
+@pytest.mark.parametrize("sizes", [[7] * 60, [30] * 40, [12] + [1] * 99])
+def test_many_copies_of_a_wide_row_are_found(sizes):
+    patient = np.repeat(np.arange(len(sizes)), sizes)
+    table = np.random.default_rng(0).normal(size=(len(sizes), 40))
+    assert_same(units(table[patient]), patient)
+
+
+def test_a_copied_row_may_lie_near_the_centre():
+    table = np.random.default_rng(0).normal(size=(2, 80)).T
+    sampler = RandomOverSampler(random_state=0)
+    table = sampler.fit_resample(table, np.arange(80) < 12)[0]
+    assert_same(units(table), sampler.sample_indices_)
 
 
 def test_many_categories_and_an_age_tell_copies():
