@@ -21,7 +21,7 @@ def from_polars(data: Any) -> Any:
         return pd.DataFrame({column.name: from_polars(column) for column in data})
     values = data.to_numpy()
     if data.dtype == polars.Enum:
-        values = pd.Categorical(values, data.dtype.categories.to_list(), ordered=True)
+        values = pd.Categorical(values, data.dtype.categories.to_list())
     elif data.dtype == polars.Categorical:
         values = pd.Categorical(values)
     return pd.Series(values, name=data.name)
