@@ -7,7 +7,10 @@ from itertools import zip_longest
 from skdtm.io.tables._cells import PLACEHOLDERS, is_missing
 
 _MOST_ROWS = 6
-_NUMBER = re.compile(r"[<>≤≥~]?=? ?[+-]?[.,]?\d[\d.,' ]*([eE][+-]?\d+)?[+%]?")
+# Also with a limit or a unit: <5, 89+, 61 y, 22 kg/m2.
+_NUMBER = re.compile(
+    r"[<>≤≥~]?=? ?[+-]?[.,]?\d[\d.,' ]*([eE][+-]?\d+)?([+%]|[^\W\d][\w/]*\.?)?"
+)
 _RANK = re.compile(r"#?\d\d?")
 _DASHES = re.compile(r"[-–—]+")
 # What people type for a patient's value that they lack.
@@ -51,13 +54,13 @@ def _describes(row: Cells, names: Cells, body: Sequence[Cells]) -> bool:
     """Tell whether no cell is like those below it, and several could not be."""
     if len(row) > 1 and _DASHES.fullmatch("".join(row)):
         return True  # a ruled line, or units of columns that have none
-    n_unlike, telling = 0, False
+    n_unlike, n_blank, telling = 0, 0, False
     for j, (cell, name) in enumerate(zip(row, names, strict=False)):
         below = [_form(other[j]) for other in body if j < len(other)]
         filled = [form for form in below if form]
         echoes = bool(_words(name) & _words(cell))
         if not (form := _form(cell)):
-            n_unlike += len(filled) == len(body)
+            n_blank += len(filled) == len(body)
         elif form in filled and echoes and "0" not in form:
             continue  # "Smoker" is a label as well as an answer
         elif form == "0" or form in filled or _NO_VALUE.fullmatch(cell):
@@ -66,7 +69,10 @@ def _describes(row: Cells, names: Cells, body: Sequence[Cells]) -> bool:
             n_unlike += 1
             numeric = 2 * filled.count("0") > len(filled)
             telling |= numeric or echoes
-    return telling and n_unlike > 1
+    # Patients lack values more often than columns lack labels, but they have an ID.
+    ids = {other[0] for other in body if _form(other[0])}
+    nameless = not _form(row[0]) and len(ids) == len(body)
+    return telling and (nameless or n_unlike > max(n_blank, 1))
 
 
 def _form(cell: str) -> str:

@@ -27,6 +27,7 @@ DESCRIBED = {
     "labels": HEADER + LABELS + BODY,
     "units": HEADER + UNITS + BODY,
     "one unit": HEADER + "\t(years)\t\t\n" + BODY,
+    "named units": HEADER + "Unit\tyears\t\tmonths\n" + BODY,
     "units and dashes": HEADER + "-\t[y]\t-\t[1/12 y]\n" + BODY,
     "labels and units": HEADER + LABELS + UNITS + BODY,
     "no units": HEADER + "-\t-\t-\t-\n" + BODY,
@@ -109,6 +110,10 @@ def test_a_label_that_is_also_an_answer(file, top):
         "name,age,crp\nAnna,unknown,pending\nBen,57,3\nCy,59,4\n",
         "name,age,crp\nAnna,>89,<5\nBen,57,3\nCy,59,4\n",
         "name,crp\nAnna,high\nBen,3\nCy,4\n",
+        "id,age,nihss,sex\nPILOT,61 y,,\np2,57,3,M\np3,59,4,F\n",
+        "id,age,nihss,sex\nPILOT,withdrawn,,\np2,57,3,M\np3,59,4,F\n",
+        "age,nihss,sex\n61 years,n.t.,U\n57,3,M\n59,4,M\n",
+        "age,nihss,sex\nold,,\n57,3,M\n59,4,M\n",
         "id,age,crp\npilot,,\np2,57,3\np3,59,4\n",
     ],
 )
