@@ -5,12 +5,16 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
+from skdtm.exceptions import DataError
 from skdtm.preprocessing._patients import holds_ids
 
 MAX_LEVELS = 1000
 # Fewer values than this show nothing, and may well be sites or grades.
 _FEW = 10
+# A patient has fewer rows than this on average.
+_SMALL = 20
 
 _NUMBER = "(id|identifier|no|nr|num|number|code|barcode)"
 # These match a name as `_words` gives it.
@@ -26,6 +30,7 @@ _CODES_NAME = re.compile(
 _QUANTITY = re.compile(
     r"\b(count|read|depth|size|volume|vol|mm3|cost|charge|cell|copies|load|total)s?\b"
 )
+_SITES_NAME = re.compile(r"site|hosp|cent(er|re)|[ck]lini[ck]|ward|country|scanner")
 _LONG_NUMBER = re.compile(r"\d{7}")
 _INDEX = "and in every row its value is the row's label"
 _NAME = "and its name is that of an identifier"
@@ -45,19 +50,55 @@ def categories_evidence(
         return None
     if _PATIENTS_NAME.fullmatch(_words(series.name)):
         return _NAME
-    n, unit = present.sum(), "rows"
     if labels is not None and labels.has_duplicates:
         pairs = np.c_[pd.factorize(labels)[0], codes][present]
-        n, unit = len(np.unique(pairs, axis=0)), "patients"
+        if n_levels >= 0.9 * (n := len(np.unique(pairs, axis=0))):
+            return f"one of {n_levels} different values in {n} patients"
+    n, many = present.sum(), n_levels > 20
     declared = isinstance(series.dtype, pd.CategoricalDtype)
     if (
         n_levels > MAX_LEVELS
         or n_levels >= 0.9 * n
-        or (n_levels > 20 and n < 5 * n_levels and not declared)
-        or (n < 20 * n_levels and all(map(_LONG_NUMBER.search, levels)))
+        or (many and n < 4 * n_levels and not declared)
+        or (many and n < _SMALL * n_levels and all(map(_LONG_NUMBER.search, levels)))
     ):
-        return f"one of {n_levels} different values in {n} {unit}"
+        return f"one of {n_levels} different values in {n} rows"
     return None
+
+
+def refuse_group_ids(frame: pd.DataFrame, groups: ArrayLike) -> None:
+    """Refuse a column of categories that names each row's small group: its patient.
+
+    Parameters
+    ----------
+    frame : DataFrame
+        The feature columns, without scans and the `group` column.
+    groups : array-like
+        One key per row.
+    """
+    owners = pd.factorize(pd.Series(groups))[0]
+    for name, column in frame.select_dtypes(exclude=["number", "bool"]).items():
+        kind = pd.api.types.infer_dtype(column)
+        if kind not in ("string", "categorical") or _SITES_NAME.search(_words(name)):
+            continue
+        pairs = np.c_[pd.factorize(column)[0], owners]
+        pairs = pairs[(pairs >= 0).all(axis=1)]
+        n = min(len(np.unique(side)) for side in pairs.T)
+        # Nearly one to one, since two patients may share a surname.
+        matched = n >= max(_FEW, 0.9 * len(np.unique(pairs, axis=0)))
+        if matched and len(pairs) < _SMALL * n and not _holds_numbers(column):
+            raise DataError(
+                f"Column {name!r} holds another value for each of {n} groups of a few "
+                "rows, so it looks like an ID, which a saved model would keep. Drop "
+                "it. If it holds sites, put 'site' or 'hospital' in its name."
+            )
+
+
+def _holds_numbers(column: pd.Series) -> bool:
+    """Tell measurements written as text, of which a model keeps no list."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return False
+    return bool(pd.to_numeric(column, errors="coerce").notna().any())
 
 
 def numbers_evidence(
@@ -98,13 +139,19 @@ def _issued(numbers: np.ndarray) -> str | None:
     A measurement differs between patients by several per cent at least, and thins
     out towards its extremes. A counter does not do the first, nor a lottery the second.
     """
-    n = len(numbers)
-    low, middle, high = numbers[[0, n // 2, -1]]
-    if middle < 1e5 or low <= 0:
+    n, gaps = len(numbers), np.diff(numbers)
+    middle, usual = numbers[n // 2], np.sort(gaps)[n // 2]
+    if middle < 1e5:
         return None
-    # The usual gap, since the series of two hospitals lie far apart.
-    if n * np.sort(np.diff(numbers))[n // 2] < 0.02 * middle:
+    if n * usual < 0.02 * middle:
         return "and its values follow each other like serial numbers"
+    # Judge the longest series: another hospital's, or a code such as -9, lies apart.
+    apart = gaps > max(20 * usual, gaps.sum() / 4)
+    apart[0] |= numbers[0] <= 0
+    numbers = max(np.split(numbers, np.flatnonzero(apart) + 1), key=len)
+    n, low, high = len(numbers), numbers[0], numbers[-1]
+    if n < _FEW or low <= 0:
+        return None
     fills_its_digits = high > 6 * low and np.log10(low) // 1 == np.log10(high) // 1
     if (middle >= 1e7 or fills_its_digits) and (numbers % 10).any():
         logs = np.log(numbers)

@@ -5,6 +5,7 @@ import pytest
 import skdtm
 from skdtm.exceptions import DataError
 from skdtm.io import read_table
+from skdtm.preprocessing import refuse_group_ids
 from skdtm.preprocessing._encoder import TableEncoder, record_numbers
 
 N = 80
@@ -16,6 +17,12 @@ RECORDS = {
     "serial": 40_210_000 + rng.permutation(N),
     "serial with gaps": 40_210_000 + rng.integers(1, 900, N).cumsum(),
     "two hospitals": rng.choice([11, 73], N) * 10**6 + rng.permutation(9000)[:N],
+}
+UNTIDY = {
+    "serial and -9": np.r_[np.arange(199) + 40123456, -9],
+    "drawn and nines": np.r_[rng.integers(4e7, 5e7, 199), 99999999],
+    "drawn and zero": np.r_[rng.integers(1e7, 1e8, 199), 0],
+    "two series": np.r_[rng.integers(1e7, 2e7, 160), rng.integers(7e7, 9e7, 40)],
 }
 STORAGES = {
     "integers": lambda c: c,
@@ -32,6 +39,7 @@ MEASUREMENTS = {
     "library": lambda r, n: r.normal(4e7, 6e6, n),
     "expression": lambda r, n: r.negative_binomial(3, 1e-6, n),
     "bill": lambda r, n: r.lognormal(17, 1, n),
+    "change": lambda r, n: r.normal(2e7, 4e7, n),
     "days": lambda r, n: r.uniform(1, 30_000, n),
     "rank": lambda r, n: r.permutation(n),
 }
@@ -44,6 +52,39 @@ def test_record_numbers_are_refused_whatever_their_name(kind, storage, rows):
     column = STORAGES[storage](pd.Series(RECORDS[kind].repeat(rows)))
     with pytest.raises(DataError, match=r"'x' .*looks like an ID.*group="):
         TableEncoder().fit(column.to_frame("x"))
+
+
+@pytest.mark.parametrize("kind", UNTIDY)
+def test_an_odd_cell_or_a_second_series_hides_no_record_number(kind):
+    assert record_numbers(pd.DataFrame({"Fallnummer": UNTIDY[kind]})) == ["Fallnummer"]
+
+
+@pytest.mark.parametrize("dtype", ["str", object, "category"])
+@pytest.mark.parametrize(("n", "rows"), [(20, 4), (50, 4), (40, 5), (12, 15)])
+def test_a_name_for_each_group_is_an_id(n, rows, dtype):
+    groups = np.arange(n).repeat(rows)
+    names = pd.Series(groups.clip(1)).map("Surname{}".format)  # two share a name
+    frame = pd.DataFrame({"age": groups + 40, "name": names.astype(dtype)})
+    with pytest.raises(DataError, match=r"'name' .*looks like an ID"):
+        refuse_group_ids(frame, groups)
+
+
+def test_hospitals_and_measurements_are_no_ids_of_groups():
+    small, large = np.arange(300) // 5, np.arange(300) // 25
+    columns = {"hospital": small, "x": large, "surgeon": np.arange(300) % 60}
+    frame = pd.DataFrame(columns).map("H{}".format).assign(bmi=(small / 7).astype(str))
+    for groups in (small, large):
+        assert refuse_group_ids(frame, groups) is None
+
+
+def test_diagnosis_codes_and_small_hospitals_pass():
+    codes = rng.integers(1e8, 9e8, 12)[np.arange(200) % 12]
+    for column, n_terms in [
+        (pd.Categorical(codes), 11),
+        ([f"SCT{code}" for code in codes], 11),
+        ([f"H{i % 30}" for i in range(140)], 29),
+    ]:
+        assert len(TableEncoder().fit(pd.DataFrame({"x": column})).terms_) == n_terms
 
 
 @pytest.mark.parametrize("n", [12, 40, 150, 3000])
