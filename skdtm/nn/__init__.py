@@ -1,7 +1,6 @@
 """Torch modules, losses and the transformation likelihood."""
 
 from skdtm.nn._network import Network
-from skdtm.nn._rescale import rescaled_features as rescaled_features
 from skdtm.nn.backbones._augment import Augment
 from skdtm.nn.backbones._conv import ConvBackbone, plain
 from skdtm.nn.backbones._conv import gpu_autocast as gpu_autocast
@@ -10,13 +9,11 @@ from skdtm.nn.causal._kl_focal import KLFocalLoss
 from skdtm.nn.causal._network import VARIANTS as VARIANTS
 from skdtm.nn.causal._network import CausalNetwork
 from skdtm.nn.causal._stack import CausalStack as CausalStack
-from skdtm.nn.fast._local_occlusion import LocalEncoder as LocalEncoder
+from skdtm.nn.fast._deeplift_rules import deeplift_features as deeplift_features
+from skdtm.nn.fast._local_occlusion import LocalOcclusion as LocalOcclusion
 from skdtm.nn.fast._local_occlusion import averages_blocks as averages_blocks
-from skdtm.nn.fast._local_occlusion import blocks_of as blocks_of
-from skdtm.nn.fast._local_occlusion import convolution as convolution
 from skdtm.nn.fast._threads import one_thread as one_thread
-from skdtm.nn.fast._threads import spread as spread
-from skdtm.nn.fast._tiled_conv import fused_block as fused_block
+from skdtm.nn.fast._through_layer import features_through as features_through
 from skdtm.nn.fusion._gcn import GeneEncoder, GraphConvolution, NormalizedAdjacency
 from skdtm.nn.fusion._layer import FUSIONS as FUSIONS
 from skdtm.nn.fusion._layer import FusionLayer

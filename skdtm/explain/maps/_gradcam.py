@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import nullcontext
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -13,15 +13,7 @@ from torch import Tensor, nn
 from skdtm._validation import StrOptions
 from skdtm.explain._base import Attribution, BaseExplainer, blend, scans_per_batch
 from skdtm.explain.maps._layers import Layer, find_layer
-from skdtm.nn import (
-    ConvBackbone,
-    Network,
-    blocks_of,
-    convolution,
-    fused_block,
-    one_thread,
-    plain,
-)
+from skdtm.nn import ConvBackbone, Network, features_through, one_thread, plain
 
 if TYPE_CHECKING:
     from skdtm.models import ModelView
@@ -141,39 +133,13 @@ def _run(
     """Return the latent, and the layer's output as the only leaf of its graph."""
     rest = dict(inputs)
     backbone: Any = network.backbone
-    encode = _through_blocks if type(backbone) is ConvBackbone else _with_hook
+    encode = features_through if type(backbone) is ConvBackbone else _with_hook
     features, activation = encode(backbone, name, rest.pop("image"))
     return network.head(features, **rest), activation
 
 
-def _through_blocks(
-    backbone: ConvBackbone, name: str, image: Tensor
-) -> tuple[Tensor, Tensor]:
-    """Take the fast path as far as the layer, since no gradient is needed there."""
-    _, number, *part = name.split(".")
-    block, *after = blocks_of(backbone)[int(number) :]
-    steps: list[nn.Module] = []
-    if part in ([], ["relu"]):
-        activation = backbone.feature_maps(image, int(number) + 1)
-    else:
-        volume = backbone.feature_maps(image, int(number))
-        padding = [1] * (volume.ndim - 2)
-        activation = convolution(volume, block.conv.weight, block.conv.bias, padding)
-        steps = [block.pool, block.relu]
-        if part == ["pool"]:
-            activation = steps.pop(0)(activation)
-    volume = nn.Sequential(*steps)(activation.requires_grad_())
-    for block in after:
-        kernel = (block.conv.weight, cast(Tensor, block.conv.bias))
-        volume = (
-            fused_block(volume, *kernel, volume.dtype)
-            if volume.is_cpu
-            else block(volume)
-        )
-    return backbone.pool(volume).flatten(1), activation
-
-
 def _with_hook(backbone: nn.Module, name: str, image: Tensor) -> tuple[Tensor, Tensor]:
+    """Do what `features_through` does, for any backbone."""
     leaves = []
 
     def cut(module: nn.Module, arguments: tuple, result: Tensor) -> Tensor:

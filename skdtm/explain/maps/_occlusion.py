@@ -23,7 +23,7 @@ from skdtm.explain._base import (
     repeat,
     scans_per_batch,
 )
-from skdtm.nn import ConvBackbone, LocalEncoder, averages_blocks, one_thread, spread
+from skdtm.nn import LocalOcclusion, averages_blocks
 
 if TYPE_CHECKING:
     from skdtm.models import ModelView
@@ -31,8 +31,6 @@ if TYPE_CHECKING:
 PAPER_GRID, PAPER_WINDOW, PAPER_STRIDE = np.array(
     [[128, 128, 28], [18, 18, 4], [10, 10, 3]]
 )
-# Boxes in a batch: few enough that their activations stay in the processor's cache.
-_BOX_VOXELS = 2**16
 _WINDOWS_PER_ROUND = 2048
 
 Triple = int | Sequence[int] | None
@@ -104,7 +102,7 @@ class Occlusion(BaseExplainer):
         assert view.scans is not None
         windows = _Windows(view.scans.shape[2:], self.window, self.stride)
         local = averages_blocks(view.networks[0].backbone)
-        make_hider: Any = _LocalHider if local else _Hider
+        make_hider: Any = LocalOcclusion if local else _PlainOcclusion
         # A small window moves the latent by less than float32 resolves.
         heads = [deepcopy(network).double() for network in view.networks]
         for row in range(len(view.index)):
@@ -114,7 +112,7 @@ class Occlusion(BaseExplainer):
             active = np.flatnonzero(windows.sum((image[0] != self.fill).any(0)))
             drops, latents = np.zeros((len(heads), len(windows.corners))), []
             for network, top, own in zip(view.networks, heads, drops, strict=True):
-                hider = make_hider(network.backbone, image, windows, self.fill)
+                hider = make_hider(network.backbone, image, windows.size, self.fill)
                 latents.append(top.head(hider.clean, **rest))
                 before = output(view, latents[-1], row)
                 for chosen in _split(active, _WINDOWS_PER_ROUND):
@@ -131,11 +129,11 @@ class _Windows:
     """The windows that tile a grid, with z changing slowest."""
 
     def __init__(self, grid: Sequence[int], window: Triple, stride: Triple) -> None:
-        self.grid = np.array(grid)
-        scaled = self.grid * PAPER_WINDOW / PAPER_GRID
-        self.size = np.minimum(_triple("window", window, scaled), self.grid)
+        shape = np.array(grid)
+        scaled = shape * PAPER_WINDOW / PAPER_GRID
+        self.size = np.minimum(_triple("window", window, scaled), shape)
         step = _triple("stride", stride, self.size * PAPER_STRIDE / PAPER_WINDOW)
-        if ((step > self.size) & (self.size < self.grid)).any():
+        if ((step > self.size) & (self.size < shape)).any():
             raise ValueError(
                 f"stride {step.tolist()} exceeds window {self.size.tolist()}, "
                 "which would leave voxels unexplained."
@@ -146,10 +144,10 @@ class _Windows:
         ]
         self.corners = np.array(list(product(*starts[::-1])))[:, ::-1]
         # Per axis, which window holds which voxel: sums over boxes factorise.
-        self.covers = [
-            torch.from_numpy(_within(np.arange(n), start[:, None], w)).double()
-            for n, start, w in zip(grid, starts, self.size, strict=True)
-        ]
+        self.covers = []
+        for n, start, width in zip(grid, starts, self.size, strict=True):
+            place = torch.from_numpy(np.arange(n) - start[:, None])
+            self.covers.append(((place >= 0) & (place < width)).double())
 
     def sum(self, volume: Tensor) -> np.ndarray:
         """Add up a volume within each window."""
@@ -162,26 +160,17 @@ class _Windows:
         table = torch.from_numpy(values).reshape([len(s) for s in shares[::-1]])
         return torch.einsum("cba,cz,by,ax->xyz", table, *shares[::-1]).numpy()
 
-    def masks(self, corners: np.ndarray, box: np.ndarray) -> Tensor:
-        """Mark each window within a box, as an array of (n, 1, *box)."""
-        x, y, z = (
-            _within(np.arange(n), offset[:, None], w)
-            for n, offset, w in zip(box, corners.T, self.size, strict=True)
-        )
-        mask = x[:, :, None, None] & y[:, None, :, None] & z[:, None, None, :]
-        return torch.from_numpy(mask[:, None])
 
-
-class _Hider:
-    """A backbone's features for one scan with windows hidden, by full passes."""
+class _PlainOcclusion:
+    """What `LocalOcclusion` gives, for any backbone, by full passes."""
 
     def __init__(
-        self, backbone: nn.Module, image: Tensor, windows: _Windows, fill: float
+        self, backbone: nn.Module, image: Tensor, window: np.ndarray, fill: float
     ) -> None:
-        self.backbone, self.image, self.windows, self.fill = (
+        self.backbone, self.image, self.window, self.fill = (
             backbone,
             image,
-            windows,
+            window,
             fill,
         )
         self.clean = backbone(image).double()
@@ -191,48 +180,14 @@ class _Hider:
         return torch.cat([self._batch(batch) for batch in batches]).double()
 
     def _batch(self, corners: np.ndarray) -> Tensor:
-        masks = self.windows.masks(corners, self.windows.grid).to(self.image.device)
-        return self.backbone(torch.where(masks, self.fill, self.image))
-
-
-class _LocalHider:
-    """The same for a `ConvBackbone`, recomputing only what a window changes."""
-
-    def __init__(
-        self, backbone: ConvBackbone, image: Tensor, windows: _Windows, fill: float
-    ) -> None:
-        self.encoder, self.windows = LocalEncoder(backbone, image), windows
-        self.clean = self.encoder.features
-        self.box = windows.size.copy()
-        if backbone.conv == "2d":
-            self.box[2] = windows.grid[2]  # slices are channels
-        self.changes = fill - image[0]
-        for axis, n in enumerate(self.box, start=1):
-            self.changes = self.changes.unfold(axis, n, 1)
-
-    def features(self, corners: np.ndarray) -> Tensor:
-        size = _BOX_VOXELS // (self.box + 4).prod()
-        batches = _split(corners, int(np.clip(size, 1, MAX_BATCH)))
-        with one_thread():
-            run = spread if self.changes.is_cpu else map
-            return torch.cat(list(run(self._batch, batches)))
-
-    def _batch(self, corners: np.ndarray) -> Tensor:
-        # A window cut off at the edge lies in a whole box, moved back inside.
-        origins = np.minimum(corners, self.windows.grid - self.box)
-        changes = torch.stack(
-            [self.changes[:, x, y, z] for x, y, z in origins.tolist()]
-        )
-        masks = self.windows.masks(corners - origins, self.box).to(changes.device)
-        return self.encoder(changes * masks, origins)
+        scans = self.image.repeat(len(corners), 1, 1, 1, 1)
+        for scan, corner in zip(scans, corners, strict=True):
+            scan[:, *map(slice, corner, corner + self.window)] = self.fill
+        return self.backbone(scans)
 
 
 def _split(values: np.ndarray, size: int) -> list[np.ndarray]:
     return [values[start : start + size] for start in range(0, len(values), size)]
-
-
-def _within(positions: np.ndarray, start: np.ndarray, length: int) -> np.ndarray:
-    return (positions >= start) & (positions < start + length)
 
 
 def _triple(name: str, value: Triple, default: np.ndarray) -> np.ndarray:

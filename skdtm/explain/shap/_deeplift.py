@@ -16,9 +16,9 @@ from skdtm.nn import (
     ConvBackbone,
     Network,
     averages_blocks,
+    deeplift_features,
     one_thread,
     plain,
-    rescaled_features,
 )
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ class _Member(nn.Module):
         if self.fused:
             self.scans = references["image"].detach().requires_grad_()
             with torch.enable_grad():
-                new["image"], self.features = rescaled_features(
+                new["image"], self.features = deeplift_features(
                     cast(ConvBackbone, self.network.backbone),
                     inputs["image"],
                     self.scans,

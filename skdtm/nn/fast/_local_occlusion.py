@@ -10,7 +10,6 @@ convolution kernels are fastest when their innermost axis is long. A 2D backbone
 treated as a 3D one whose volumes and kernels are one voxel thick.
 """
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -19,8 +18,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from skdtm.nn.backbones._conv import ConvBackbone, ConvBlock
-from skdtm.nn.fast._tiled_conv import _convolve
+from skdtm.nn.backbones._conv import ConvBackbone
+from skdtm.nn.fast._threads import one_thread, spread
+from skdtm.nn.fast._tiled_conv import convolve
+
+# A batch of boxes: few enough that their activations stay in the processor's cache.
+_BOX_VOXELS, _MAX_BOXES = 2**16, 256
 
 
 @dataclass
@@ -33,38 +36,72 @@ class _Block:
     output: Tensor
 
 
-class LocalEncoder:
-    """A backbone's features for many local changes to one scan.
+class LocalOcclusion:
+    """A backbone's features for one scan, with one window after another hidden.
 
     Parameters
     ----------
     backbone : ConvBackbone
-        The trained encoder.
+        The trained encoder, of which `averages_blocks` must hold.
     image : Tensor of shape (1, channels, x, y, z)
         The unchanged scan.
+    window : ndarray of three ints
+        The windows' size, which is at most the scan's.
+    fill : float
+        The value of hidden voxels.
+
+    Attributes
+    ----------
+    clean : Tensor of shape (1, out_features)
+        The features of the unchanged scan, in float64.
     """
 
-    def __init__(self, backbone: ConvBackbone, image: Tensor) -> None:
-        self.backbone, self.blocks = backbone, []
+    def __init__(
+        self, backbone: ConvBackbone, image: Tensor, window: np.ndarray, fill: float
+    ) -> None:
+        self.backbone, self.window, self.blocks = backbone, window, []
         volume = _reverse(backbone.feature_maps(image, n_blocks=0))
-        for block in blocks_of(backbone):
+        block: Any
+        for block in backbone.blocks:
             kernel, grid = _reverse(block.conv.weight), np.array(volume.shape[2:])
-            convolved = convolution(volume, kernel, block.conv.bias, _rim(kernel))
+            convolved = convolve(volume, kernel, block.conv.bias, _rim(kernel).tolist())
             volume = F.max_pool3d(convolved, 2, ceil_mode=True).relu_()
             self.blocks.append(_Block(kernel, grid, _rows(convolved), _rows(volume)))
-        self.features = self.blocks[-1].output.double().mean(0, keepdim=True)
+        self.clean = self.blocks[-1].output.double().mean(0, keepdim=True)
 
-    def __call__(self, changes: Tensor, corners: np.ndarray) -> Tensor:
-        """Return the features, (n, out_features) in float64, after each of n changes.
+        self.box = window.copy()
+        if backbone.conv == "2d":
+            self.box[2] = image.shape[4]  # slices are channels
+        self.changes = fill - image[0]  # to be (channels, *origins, *box)
+        for axis, n in enumerate(self.box, start=1):
+            self.changes = self.changes.unfold(axis, n, 1)
 
-        `changes`, of shape (n, channels, a, b, c), are added to the scan at the
-        voxels `corners`, of shape (n, 3). For a 2D backbone they span all slices.
-        """
-        changes = _reverse(self.backbone.feature_maps(changes, n_blocks=0))
-        corners = corners[:, ::-1]
+    def features(self, corners: np.ndarray) -> Tensor:
+        """Return features (n, out_features) for windows with corners (n, 3)."""
+        size = int(np.clip(_BOX_VOXELS // (self.box + 4).prod(), 1, _MAX_BOXES))
+        batches = np.split(corners, range(size, len(corners), size))
+        with one_thread():
+            run = spread if self.changes.is_cpu else map
+            return torch.cat(list(run(self._batch, batches)))
+
+    def _batch(self, corners: np.ndarray) -> Tensor:
+        # A window cut off at the edge lies in a whole box, moved back inside.
+        origins = np.minimum(corners, np.array(self.changes.shape[1:4]) - 1)
+        boxes = torch.stack([self.changes[:, x, y, z] for x, y, z in origins.tolist()])
+        x, y, z = (
+            (place >= 0) & (place < n)
+            for place, n in zip(
+                _spans(origins - corners, self.box), self.window, strict=True
+            )
+        )
+        hidden = x[:, :, None, None] & y[:, None, :, None] & z[:, None, None, :]
+        boxes *= torch.from_numpy(hidden[:, None]).to(boxes.device)
+
+        changes = _reverse(self.backbone.feature_maps(boxes, n_blocks=0))
+        origins = origins[:, ::-1]
         for block in self.blocks:
-            changes, corners = _advance(block, changes, corners)
-        return self.features + changes.sum((2, 3, 4)) / len(self.blocks[-1].output)
+            changes, origins = _advance(block, changes, origins)
+        return self.clean + changes.sum((2, 3, 4)) / len(self.blocks[-1].output)
 
 
 def _advance(
@@ -72,8 +109,8 @@ def _advance(
 ) -> tuple[Tensor, np.ndarray]:
     """Turn changes to a block's input into changes to its output."""
     rim, grid, pooled_grid = _rim(block.kernel), block.grid, (block.grid + 1) // 2
-    spread = convolution(changes, block.kernel, None, 2 * rim)
-    first, reach = corners - rim, np.array(spread.shape[2:])
+    response = convolve(changes, block.kernel, None, (2 * rim).tolist())
+    first, reach = corners - rim, np.array(response.shape[2:])
 
     # One box size serves the batch; cells beyond a change come out as zero.
     low = np.maximum(first, 0) // 2
@@ -86,20 +123,20 @@ def _advance(
         np.minimum(v, n - 1)
         for v, n in zip(_spans(2 * low, 2 * size), grid, strict=True)
     ]
-    convolved = block.convolved.index_select(0, _row_numbers(voxels, grid, spread))
+    convolved = block.convolved.index_select(0, _row_numbers(voxels, grid, response))
 
     # A voxel out of reach along any axis gets a negative row number.
-    rows, local = _rows(spread), []
+    rows, local = _rows(response), []
     for voxel, start, n in zip(voxels, first.T, reach, strict=True):
         place = voxel - start[:, None]
         local.append(np.where((place >= 0) & (place < n), place, -len(rows)))
     local[0] += reach[0] * np.arange(len(corners))[:, None]
-    numbers = _row_numbers(local, reach, spread)
+    numbers = _row_numbers(local, reach, response)
     reached = (numbers >= 0).to(rows)[:, None]
     convolved.addcmul_(rows.index_select(0, numbers.clamp(min=0)), reached)
 
     output = F.max_pool3d(_boxes(convolved, 2 * size), 2).relu_()
-    cells = _row_numbers(_spans(low, size), pooled_grid, spread)
+    cells = _row_numbers(_spans(low, size), pooled_grid, response)
     return output.sub_(_boxes(block.output.index_select(0, cells), size)), low
 
 
@@ -128,21 +165,6 @@ def averages_blocks(backbone: nn.Module | None) -> bool:
         and type(backbone.pool) in averages
         and np.prod(cast(Any, backbone.pool).output_size) == 1
     )
-
-
-def blocks_of(backbone: ConvBackbone) -> list[ConvBlock]:
-    """Return the backbone's blocks, under their own type."""
-    return cast(list[ConvBlock], list(backbone.blocks))
-
-
-def convolution(
-    volume: Tensor, kernel: Tensor, bias: Any, padding: Iterable[int]
-) -> Tensor:
-    """Convolve without the slow kernel that torch picks for one small CPU volume."""
-    sides = [int(side) for side in padding]
-    if volume.is_cpu and volume.ndim == 5:
-        return _convolve(volume, kernel, bias, sides)
-    return (F.conv3d if volume.ndim == 5 else F.conv2d)(volume, kernel, bias, 1, sides)
 
 
 def _rim(kernel: Tensor) -> np.ndarray:

@@ -20,7 +20,7 @@ from skdtm.nn.fast._threads import one_thread, spread
 
 _TILE_BYTES = 2**21  # of convolution output; timings are flat from 1 to 4 MB
 _TILE_PRODUCTS = 2**26  # less work than this does not repay a thread
-_CHANNELS_LAST = torch.channels_last_3d
+CHANNELS_LAST = torch.channels_last_3d
 _ZEROS, _ONES, _TWOS = [0] * 3, [1] * 3, [2] * 3
 
 
@@ -29,16 +29,16 @@ def fused_block(
 ) -> Tensor:
     """Return ``relu(max_pool(conv(volume)))`` in `dtype`, for a 2D or 3D kernel."""
     if volume.ndim == 4:
-        slab = _FusedBlock.apply(volume.unsqueeze(2), weight.unsqueeze(2), bias, dtype)
+        slab = FusedBlock.apply(volume.unsqueeze(2), weight.unsqueeze(2), bias, dtype)
         return slab.squeeze(2)
     if volume.shape[4] == 1:
         # On a single slice, all but the kernel's middle plane meets only padding.
         return fused_block(volume.squeeze(4), weight[..., 1], bias, dtype).unsqueeze(4)
-    return _FusedBlock.apply(volume, weight, bias, dtype)
+    return FusedBlock.apply(volume, weight, bias, dtype)
 
 
 @dataclass(frozen=True)
-class _Tile:
+class Tile:
     """Some scans of a batch, from `start` to `stop` along their first axis."""
 
     scans: slice
@@ -69,14 +69,14 @@ class _Tile:
         """Return the convolution's input: the source, with zeros beyond the scan."""
         source = self.source(volume)
         if self.whole or (self.start > 0 and self.stop < self.length):
-            return source.to(dtype, memory_format=_CHANNELS_LAST)
+            return source.to(dtype, memory_format=CHANNELS_LAST)
         n, channels, _, y, z = source.shape
-        slab = _empty((n, channels, self.stop - self.start + 2, y, z), dtype).zero_()
+        slab = empty((n, channels, self.stop - self.start + 2, y, z), dtype).zero_()
         self.inside(slab).copy_(source)
         return slab
 
 
-def _tiles(shape: Sequence[int], weight: Tensor) -> list[_Tile]:
+def cut_tiles(shape: Sequence[int], weight: Tensor) -> list[Tile]:
     """Cut a batch into tiles that fit the cache and can keep several cores busy."""
     n, _, length, y, z = shape
     voxels = n * length * y * z
@@ -92,7 +92,7 @@ def _tiles(shape: Sequence[int], weight: Tensor) -> list[_Tile]:
     # shorter than the kernel, so such scans are treated as slabs.
     whole = slabs == 1 and length >= weight.shape[2]
     return [
-        _Tile(slice(first, last), 2 * start, min(2 * stop, length), length, whole)
+        Tile(slice(first, last), 2 * start, min(2 * stop, length), length, whole)
         for first, last in _even_ranges(n, groups)
         for start, stop in _even_ranges(windows, slabs)
     ]
@@ -102,47 +102,59 @@ def _even_ranges(total: int, count: int) -> list[tuple[int, int]]:
     return list(pairwise(total * i // count for i in range(count + 1)))
 
 
-def _empty(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
-    return torch.empty(shape, dtype=dtype, device="cpu", memory_format=_CHANNELS_LAST)
+def empty(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+    """Allocate volumes in the layout of the kernels."""
+    return torch.empty(shape, dtype=dtype, device="cpu", memory_format=CHANNELS_LAST)
 
 
-def _convolve(slab: Tensor, weight: Tensor, bias: Tensor, padding: list[int]) -> Tensor:
-    # conv3d picks its kernel, and so its rounding, by the number of scans.
-    if torch.backends.mkldnn.is_available():
-        return torch.mkldnn_convolution(slab, weight, bias, padding, _ONES, _ONES, 1)
-    return F.conv3d(slab, weight, bias, padding=padding)
+def convolve(
+    volume: Tensor, weight: Tensor, bias: Tensor | None, padding: list[int]
+) -> Tensor:
+    """Convolve with one kernel, whatever the number of scans.
+
+    ``conv3d`` picks its kernel, and so its rounding, by that number, and picks a slow
+    one for a single small volume.
+    """
+    if volume.ndim == 5 and volume.is_cpu and torch.backends.mkldnn.is_available():
+        return torch.mkldnn_convolution(volume, weight, bias, padding, _ONES, _ONES, 1)
+    return (F.conv3d if volume.ndim == 5 else F.conv2d)(
+        volume, weight, bias, 1, padding
+    )
 
 
-def _pooled_shape(volume: Tensor, weight: Tensor) -> tuple[int, ...]:
+def pooled_shape(volume: Tensor, weight: Tensor) -> tuple[int, ...]:
+    """Return the shape of a block's output."""
     n, _, *size = volume.shape
     return n, len(weight), *((s + 1) // 2 for s in size)
 
 
-def _forward(
-    tile: _Tile, volume: Tensor, weight: Tensor, bias: Tensor, output: Tensor
+def run_tile(
+    tile: Tile, volume: Tensor, weight: Tensor, bias: Tensor, output: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Fill a tile of `output`; return its convolution, the maxima and their places."""
     slab = tile.read(volume, weight.dtype)
-    full = _convolve(slab, weight, bias, tile.padding(weight))
+    full = convolve(slab, weight, bias, tile.padding(weight))
     top, place = F.max_pool3d(full, 2, ceil_mode=True, return_indices=True)
     torch.clamp_min(top, 0, out=tile.pooled(output))
     return full, top, place
 
 
-class _FusedBlock(torch.autograd.Function):
+class FusedBlock(torch.autograd.Function):
+    """Convolution, max pooling and ReLU of 3D volumes, with their gradients."""
+
     @staticmethod
     @one_thread()
     def forward(
         ctx: Any, volume: Tensor, weight: Tensor, bias: Tensor, dtype: torch.dtype
     ) -> Tensor:
-        weight, bias = weight.to(dtype, memory_format=_CHANNELS_LAST), bias.to(dtype)
-        output = _empty(_pooled_shape(volume, weight), dtype)
+        weight, bias = weight.to(dtype, memory_format=CHANNELS_LAST), bias.to(dtype)
+        output = empty(pooled_shape(volume, weight), dtype)
 
-        def run(tile: _Tile) -> Tensor | None:
-            *_, place = _forward(tile, volume, weight, bias, output)
+        def run(tile: Tile) -> Tensor | None:
+            *_, place = run_tile(tile, volume, weight, bias, output)
             return place.int() if any(ctx.needs_input_grad) else None
 
-        ctx.tiles = _tiles(volume.shape, weight)
+        ctx.tiles = cut_tiles(volume.shape, weight)
         ctx.save_for_backward(volume, weight, output, *spread(run, ctx.tiles))
         return output
 
@@ -154,13 +166,13 @@ class _FusedBlock(torch.autograd.Function):
         wanted = ctx.needs_input_grad[:3]
         aten = torch.ops.aten
 
-        def run(piece: tuple[_Tile, Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+        def run(piece: tuple[Tile, Tensor]) -> tuple[Tensor, Tensor, Tensor]:
             tile, place = piece
             top = aten.threshold_backward(tile.pooled(grad), tile.pooled(output), 0)
             shape = (*top.shape[:2], tile.stop - tile.start, *volume.shape[3:])
             full = aten.max_pool3d_with_indices_backward(
                 top,
-                _empty(shape, top.dtype),
+                empty(shape, top.dtype),
                 kernel_size=_TWOS,
                 stride=_TWOS,
                 padding=_ZEROS,
