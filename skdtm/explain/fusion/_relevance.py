@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -71,27 +70,28 @@ class AttentionRelevance(BaseExplainer):
 @torch.enable_grad()
 def _relevance(view: ModelView, row: int) -> Attribution:
     inputs = view.batch([row])
-    image = inputs["image"] = inputs["image"].clone().requires_grad_()
+    image = inputs.pop("image").clone().requires_grad_()
     networks: list[Any] = view.networks
-    seen: dict[Any, Tensor] = {}
-
-    def record(module: Any, _: Any, result: Tensor) -> None:
-        result.retain_grad()
-        seen[module] = result
-
-    with ExitStack() as hooks:
-        for network in networks:
-            watched = network.standardise, network.backbone.pool, *_softmaxes(network)
-            for module in watched:
-                hooks.enter_context(module.register_forward_hook(record))
-        latent = blend(view, [network(**inputs) for network in networks])
-    prediction = output(view, latent, row)
+    traces, latents, standardised = [], [], []
+    for network in networks:
+        traces.append(trace := network.backbone.trace(image))
+        with network.standardise.register_forward_hook(
+            lambda _, __, result: standardised.append(result)
+        ):
+            latents.append(network.head(trace.features, **inputs))
+        for step in *trace.attention, trace.boxes, standardised[-1]:
+            step.retain_grad()
+    prediction = output(view, blend(view, latents), row)
     prediction.backward()
 
-    members = [
-        torch.stack([_attention(n, seen, image), _shortcut(n, seen, image)]) / weight
-        for n, weight in zip(networks, view.weights, strict=True)
-    ]
+    members = []
+    for network, trace, features, weight in zip(
+        networks, traces, standardised, view.weights, strict=True
+    ):
+        patches = _patch_relevance(trace.attention, features)
+        attention = network.backbone.patches_to_voxels(patches, image.shape[2:])
+        shortcut = _shortcut(network, trace.boxes, image)
+        members.append(torch.stack([attention, shortcut]) / weight)
     parts = torch.stack(members).detach().cpu().numpy()
     sizes = abs(parts).sum(axis=(0, 2, 3, 4))
     share = sizes[0] / sizes.sum() if sizes.any() else math.nan
@@ -101,38 +101,22 @@ def _relevance(view: ModelView, row: int) -> Attribution:
     )
 
 
-def _softmaxes(network: Any) -> list[Any]:
-    return [block.softmax for block in network.backbone.vit.transformer.blocks]
-
-
-def _attention(network: Any, seen: dict[Any, Any], image: Tensor) -> Tensor:
-    """Spread each patch's relevance over its voxels."""
-    vit, patches = network.backbone.vit, image.new_zeros(())
-    for softmax in _softmaxes(network):
-        attention = seen[softmax]
+def _patch_relevance(layers: list[Any], features: Any) -> Tensor:
+    """Share the effect of the standardised features among the patches."""
+    patches = features.new_zeros(())
+    for attention in layers:
         weighted = attention * attention.grad
         # Attention sums to one, so a patch matters by beating its query's average.
         weighted = weighted - attention * weighted.sum(-1, keepdim=True)
-        patches = patches + weighted.abs().sum((0, 1, 2))[1:].view(vit.grid)
+        patches = patches + weighted.abs().sum((0, 1, 2))[1:]
     # Saturated attention has a gradient of either sign, so the features give the sign.
-    features = seen[network.standardise]
-    patches = (
-        patches / patches.sum().clamp(min=1e-37) * (features * features.grad).sum()
-    )
-    for axis, (side, n) in enumerate(zip(vit.patch, image.shape[2:], strict=True)):
-        owner = torch.arange(n, device=image.device) // side
-        shape = [-1 if a == axis else 1 for a in range(3)]
-        patches = patches.index_select(axis, owner) / owner.bincount()[owner].view(
-            shape
-        )
-    return patches
+    return patches / patches.sum().clamp(min=1e-37) * (features * features.grad).sum()
 
 
-def _shortcut(network: Any, seen: dict[Any, Any], image: Tensor) -> Tensor:
+def _shortcut(network: Any, boxes: Any, image: Tensor) -> Tensor:
     """Spread each box's share of the shortcut over its voxels."""
     if "scan" not in network.shortcuts:
         return image.new_zeros(image.shape[2:])
-    boxes = seen[network.backbone.pool]
     center = network.shortcuts["scan"].center[: boxes.numel()].view_as(boxes)
     # The gradient of an average divides a value evenly, even where boxes overlap.
     shares = (boxes.grad * (boxes - center)).sum(1, keepdim=True)

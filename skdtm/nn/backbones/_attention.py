@@ -1,5 +1,7 @@
 """The transformer layers that the encoders and the fusion layer share."""
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 
@@ -15,10 +17,7 @@ def feed_forward(width: int) -> nn.Sequential:
 
 
 class AttentionBlock(nn.Module):
-    """Two-headed self-attention and a perceptron, each with a residual path.
-
-    The softmax is a module of its own so that a hook can read the attention.
-    """
+    """Two-headed self-attention and a perceptron, each with a residual path."""
 
     n_heads = 2
 
@@ -38,6 +37,15 @@ class AttentionBlock(nn.Module):
         n_queries: int | None = None,
     ) -> Tensor:
         """Update the first `n_queries` tokens from all those that are present."""
+        return self.attend(tokens, present, n_queries)[0]
+
+    def attend(
+        self,
+        tokens: Tensor,
+        present: Tensor | None = None,
+        n_queries: int | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """Return the new tokens, and the attention (n, heads, queries, tokens)."""
         normed = self.norm(tokens)
         query = self._split(self.query(normed[:, :n_queries]))
         key, value = map(self._split, self.key_value(normed).chunk(2, dim=-1))
@@ -45,9 +53,10 @@ class AttentionBlock(nn.Module):
         if present is not None:
             # Finite, so that a patient with no token at all yields no NaN.
             scores = scores.masked_fill(~present[:, None, None], -1e4)
-        mixed = (self.softmax(scores) @ value).transpose(1, 2).flatten(2)
+        attention = self.softmax(scores)
+        mixed = (attention @ value).transpose(1, 2).flatten(2)
         tokens = tokens[:, :n_queries] + self.project(mixed)
-        return tokens + self.feed_forward(tokens)
+        return tokens + self.feed_forward(tokens), attention
 
     def _split(self, tokens: Tensor) -> Tensor:
         return tokens.unflatten(-1, (self.n_heads, -1)).transpose(1, 2)
@@ -66,7 +75,16 @@ class Transformer(nn.Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         """Map tokens (n, length, width) to summaries (n, width)."""
+        return self.attend(tokens)[0]
+
+    def attend(self, tokens: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """Return the summaries, and each layer's attention, class token first."""
         tokens = torch.cat([self.class_token.expand(len(tokens), 1, -1), tokens], 1)
-        for block in self.blocks[:-1]:
-            tokens = block(tokens)
-        return self.blocks[-1](tokens, n_queries=1)[:, 0]
+        layers = []
+        for block in self.blocks:
+            n_queries = 1 if block is self.blocks[-1] else None
+            tokens, attention = cast(AttentionBlock, block).attend(
+                tokens, None, n_queries
+            )
+            layers.append(attention)
+        return tokens[:, 0], layers

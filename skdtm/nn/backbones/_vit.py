@@ -95,8 +95,26 @@ class VisionTransformer(nn.Module):
         Tensor of shape (n, out_features)
             The class token of each.
         """
+        return self.attend(image)[0]
+
+    def attend(self, image: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """Encode a batch of scans, and return the attention that was paid.
+
+        Parameters
+        ----------
+        image : Tensor of shape (n, channels, x, y, z)
+            The scans.
+
+        Returns
+        -------
+        features : Tensor of shape (n, out_features)
+            As from `forward`.
+        attention : list of Tensor of shape (n, heads, queries, 1 + patches)
+            Each layer's, on the class token and then the flattened `grid`. The
+            features can be differentiated with respect to it.
+        """
         patches = self.stem(F.pad(image, self.padding))
-        return self.transformer(patches.flatten(2).mT + self.position)
+        return self.transformer.attend(patches.flatten(2).mT + self.position)
 
 
 def split_evenly(shape: Sequence[int], limit: int) -> tuple[int, ...]:

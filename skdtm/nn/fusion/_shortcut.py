@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -42,6 +42,14 @@ class Shortcut(nn.Module):
         return torch.tensordot(draws, errors, dims=1)
 
 
+class Trace(NamedTuple):
+    """What a `ScanEncoder` makes of n scans, and two steps on the way."""
+
+    features: Tensor
+    attention: list[Tensor]  # by layer, (n, heads, queries, 1 + patches)
+    boxes: Tensor  # (n, 2 × channels, a, b, c): the finest terms, which come first
+
+
 class ScanEncoder(nn.Module):
     """A Vision Transformer's features, followed by the terms of the scan's shortcut.
 
@@ -61,10 +69,26 @@ class ScanEncoder(nn.Module):
 
     def forward(self, image: Tensor) -> Tensor:
         """Return the features and then the terms, side by side."""
+        return self.trace(image).features
+
+    def trace(self, image: Tensor) -> Trace:
+        """Encode scans, and keep the steps at which an explainer takes gradients."""
         levels = [self.pool(torch.cat([image, image.relu().square()], 1))]
         for grid in self.grids[1:]:
             levels.append(F.adaptive_avg_pool3d(levels[-1], grid))
-        return torch.cat([self.vit(image), *(x.flatten(1) for x in levels)], 1)
+        summary, attention = self.vit.attend(image)
+        features = torch.cat([summary, *(x.flatten(1) for x in levels)], 1)
+        return Trace(features, attention, levels[0])
+
+    def patches_to_voxels(self, values: Tensor, shape: Sequence[int]) -> Tensor:
+        """Divide each patch's value evenly among its voxels, in a scan of `shape`."""
+        values = values.view(self.vit.grid)
+        for axis, (side, n) in enumerate(zip(self.vit.patch, shape, strict=True)):
+            owner = torch.arange(n, device=values.device) // side
+            along = [-1 if a == axis else 1 for a in range(3)]
+            counts = owner.bincount()[owner].view(along)
+            values = values.index_select(axis, owner) / counts
+        return values
 
     def term_scales(self, variance: Tensor) -> Tensor:
         """Say what to divide the terms by before they are penalised.
