@@ -20,19 +20,19 @@ from sklearn.cluster import KMeans
 from sklearn.manifold import TSNE
 from sklearn.utils.multiclass import unique_labels
 from sklearn.utils.validation import check_is_fitted
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
-from skdtm.exceptions import DataError, listing
+from skdtm.exceptions import DataError, ModelFileError, listing
 from skdtm.explain._base import maps_from_table
 from skdtm.explain._explanation import Explanation
-from skdtm.explain.maps._resnet import load_resnet, resnet_features
 from skdtm.plot import SimilarityDisplay
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _PICTURE_SIDE, _PICTURES_PER_BATCH = 224, 8
+_IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 class MapEmbedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -100,7 +100,8 @@ class MapEmbedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             )
         maps = _as_maps(X)
         self.map_shape_ = maps.shape[1:]
-        self.weights_ = None if self.resnet is None else load_resnet(self.resnet)
+        self._network = None if self.resnet is None else _load_resnet(self.resnet)
+        self.weights_ = None if self._network is None else self._network.state_dict()
         self._n_features_out = self._describe(torch.tensor(maps[:1])).shape[1]
         return self
 
@@ -127,8 +128,9 @@ class MapEmbedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         batches = (torch.tensor(maps[i : i + _PICTURES_PER_BATCH]) for i in starts)
         return torch.cat([self._describe(batch) for batch in batches]).numpy()
 
+    @torch.no_grad()
     def _describe(self, maps: Tensor) -> Tensor:
-        if self.weights_ is None:
+        if self._network is None:
             shape = np.minimum(self.shape, self.map_shape_).tolist()
             return F.normalize(
                 _unit_peak(F.adaptive_avg_pool3d(maps, shape)).flatten(1)
@@ -136,7 +138,8 @@ class MapEmbedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         average = _unit_peak(maps.mean(dim=3)).rot90(dims=(1, 2))[:, None]
         average = F.interpolate(average, _PICTURE_SIDE, mode="bilinear", antialias=True)
         ink = torch.cat([(-average).relu(), average.abs(), average.relu()], dim=1)
-        return resnet_features(self.weights_, 1 - ink)
+        mean, std = torch.tensor([_IMAGENET_MEAN, _IMAGENET_STD])[..., None, None]
+        return self._network((1 - ink - mean) / std).pooler_output.flatten(1)
 
 
 def plot_similarity(
@@ -220,6 +223,33 @@ def arrange_maps(
         + 1
     )
     return points, clusters
+
+
+def _load_resnet(source: str | PathLike[str]) -> nn.Module:
+    try:
+        from transformers import ResNetModel
+    except ImportError as error:
+        raise ImportError(
+            "ResNet features need an extra: pip install 'skdtm[resnet]'"
+        ) from error
+    try:
+        network, report = ResNetModel.from_pretrained(
+            source,
+            dtype=torch.float32,
+            use_safetensors=True,
+            ignore_mismatched_sizes=True,
+            output_loading_info=True,
+        )
+    except OSError as error:
+        raise ModelFileError(f"Cannot load the ResNet {source}: {error}") from error
+    # transformers would go on, with random weights where the file's do not fit.
+    unused = [key for key in report["unexpected_keys"] if "classifier." not in key]
+    if report["missing_keys"] or report["mismatched_keys"] or unused:
+        raise ModelFileError(
+            f"The weights of {source} are not those of microsoft/resnet-50, nor of "
+            "a ResNet that a config.json beside them describes."
+        )
+    return network
 
 
 def _unit_peak(maps: Tensor) -> Tensor:

@@ -1,66 +1,47 @@
+import pickle
 import sys
 
 import numpy as np
 import pytest
 import torch
-from safetensors.torch import save_file
 from sklearn.metrics import adjusted_rand_score
-from torch import nn
+from transformers import ResNetConfig, ResNetForImageClassification
+from transformers.utils import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
 from skdtm.exceptions import DataError, ModelFileError
 from skdtm.explain import DeepSHAP, MapEmbedder, plot_similarity
-from skdtm.explain.maps._resnet import load_resnet, resnet_features
-
-
-class Unit(nn.Sequential):
-    def __init__(self, n_in, n_out, size, stride=1):
-        super().__init__()
-        self.convolution = nn.Conv2d(n_in, n_out, size, stride, size // 2, bias=False)
-        self.normalization = nn.BatchNorm2d(n_out)
-        for tensor in self.normalization.state_dict().values():
-            tensor.copy_(torch.rand(tensor.shape) + 0.3)
-
-
-class Bottleneck(nn.Module):
-    def __init__(self, n_in, n_out, stride):
-        super().__init__()
-        self.shortcut = Unit(n_in, n_out, 1, stride) if n_in != n_out else nn.Identity()
-        self.layer = nn.ModuleList(
-            [Unit(n_in, 4, 1), Unit(4, 4, 3, stride), Unit(4, n_out, 1)]
-        )
-
-    def forward(self, x):
-        a, b, c = self.layer
-        return (self.shortcut(x) + c(b(a(x).relu()).relu())).relu()
 
 
 @pytest.fixture
 def small_resnet(tmp_path):
-    """A narrow ResNet of ordinary modules, saved under the names of the real one."""
+    """A narrow random ResNet, saved as the real one is."""
     torch.manual_seed(0)
-    stem = Unit(3, 4, 7, 2)
-    stages = [
-        nn.Sequential(
-            Bottleneck(4 + s, 5 + s, 2 if s else 1), Bottleneck(5 + s, 5 + s, 1)
-        )
-        for s in range(4)
-    ]
-    weights = stem.state_dict(prefix="resnet.embedder.embedder.")
-    for s, stage in enumerate(stages):
-        weights |= stage.state_dict(prefix=f"resnet.encoder.stages.{s}.layers.")
-    save_file(weights, tmp_path / "model.safetensors")
-    return nn.Sequential(stem, nn.ReLU(), nn.MaxPool2d(3, 2, 1), *stages).eval()
+    config = ResNetConfig(embedding_size=8, hidden_sizes=[16, 8], depths=[2, 1])
+    model = ResNetForImageClassification(config).eval()
+    model.save_pretrained(tmp_path)
+    return model.resnet
 
 
-def test_the_forward_pass_equals_ordinary_modules(small_resnet, tmp_path):
-    pictures = torch.rand(2, 3, 50, 61)
-    mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[
-        ..., None, None
-    ]
-    expected = small_resnet((pictures - mean) / std).mean((2, 3))
-    torch.testing.assert_close(
-        resnet_features(load_resnet(tmp_path), pictures), expected
-    )
+def test_a_resnet_sees_the_axial_average_in_red_and_blue(small_resnet, tmp_path):
+    maps = np.zeros((1, 224, 224, 2))
+    maps[:, :100, 150:], maps[:, 150:, :50] = 4, -2  # left front, right back
+    picture = torch.ones(224, 224, 3)
+    picture[:74, :100] = torch.tensor([1.0, 0.0, 0.0])
+    picture[174:, 150:] = torch.tensor([0.5, 0.5, 1.0])
+    mean, std = torch.tensor([IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD])
+    pixels = ((picture - mean) / std).permute(2, 0, 1)[None]
+    expected = small_resnet(pixels).last_hidden_state.mean((2, 3)).detach()
+    embedder = pickle.loads(pickle.dumps(MapEmbedder(tmp_path).fit(maps)))
+    np.testing.assert_allclose(embedder.transform(maps), expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "other", [{"depths": [1, 1]}, {"depths": [2, 2]}, {"hidden_sizes": [16, 12]}]
+)
+def test_weights_that_do_not_fit_are_refused(small_resnet, tmp_path, other):
+    ResNetConfig(**small_resnet.config.to_dict() | other).save_pretrained(tmp_path)
+    with pytest.raises(ModelFileError, match=r"config\.json"):
+        MapEmbedder(tmp_path).fit(np.ones((1, 4, 4, 4)))
 
 
 @pytest.mark.parametrize("use_resnet", [False, True])
@@ -84,7 +65,7 @@ def test_wrong_input_is_named(stroke, tmp_path, monkeypatch):
         MapEmbedder().fit(table.to_numpy())
     with pytest.raises(ModelFileError, match=r"model\.safetensors"):
         MapEmbedder(tmp_path).fit(table)
-    monkeypatch.setitem(sys.modules, "safetensors.torch", None)
+    monkeypatch.setitem(sys.modules, "transformers", None)
     with pytest.raises(ImportError, match=r"skdtm\[resnet\]"):
         MapEmbedder(tmp_path).fit(table)
 
