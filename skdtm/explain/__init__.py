@@ -1,20 +1,20 @@
 """Explainers: scikit-learn transformers that say why a model predicts what it does."""
 
-from skdtm.explain._explanation import Explanation
-from skdtm.explain.fusion._genes import GeneExplainer
-from skdtm.explain.fusion._relevance import AttentionRelevance
-from skdtm.explain.fusion._unified import UnifiedExplainer
-from skdtm.explain.maps._checks import (
+from skdtm.explain._checks import (
     agreement,
     faithfulness,
     localization,
     randomization_check,
 )
-from skdtm.explain.maps._embedder import MapEmbedder, plot_similarity
-from skdtm.explain.maps._embedder import arrange_maps as arrange_maps
+from skdtm.explain._embedder import MapEmbedder, plot_similarity
+from skdtm.explain._embedder import arrange_maps as arrange_maps
+from skdtm.explain._explanation import Explanation
+from skdtm.explain.fusion._clinical import ClinicalSHAP
+from skdtm.explain.fusion._genes import GeneExplainer
+from skdtm.explain.fusion._relevance import AttentionRelevance
+from skdtm.explain.fusion._unified import UnifiedExplainer
 from skdtm.explain.maps._gradcam import GradCAM
 from skdtm.explain.maps._occlusion import Occlusion
-from skdtm.explain.shap._clinical import ClinicalSHAP
 from skdtm.explain.shap._deep import DeepSHAP
 
 __all__ = [

@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from skdtm.exceptions import DataError, listing
-from skdtm.explain.maps._regions import LabelImage
+from skdtm.explain._regions import LabelImage
 from skdtm.io import has_no_scan
 from skdtm.plot import MapDisplay, MeanMapDisplay
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from skdtm._validation import Interval, StrOptions
 from skdtm.exceptions import DataError
 from skdtm.explain._base import Attribution, BaseExplainer, scans_per_batch
-from skdtm.explain.shap._clinical import fusion_networks
+from skdtm.explain.fusion._clinical import fusion_networks
 
 if TYPE_CHECKING:
     from skdtm.models import ModelView

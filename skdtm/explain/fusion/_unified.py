@@ -13,10 +13,10 @@ import pandas as pd
 import torch
 
 from skdtm.explain._base import Attribution, BaseExplainer, blend, output
+from skdtm.explain.fusion._clinical import ClinicalSHAP, fusion_networks
 from skdtm.explain.fusion._genes import GeneExplainer
 from skdtm.explain.fusion._relevance import AttentionRelevance
 from skdtm.explain.maps._gradcam import GradCAM
-from skdtm.explain.shap._clinical import ClinicalSHAP, fusion_networks
 from skdtm.nn import ScanEncoder
 
 if TYPE_CHECKING:

@@ -1,1 +1,1 @@
-"""Maps of where a network looks, and checks of them."""
+"""Maps of where a network looks: by occlusion, and by Grad-CAM."""

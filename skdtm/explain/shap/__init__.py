@@ -1,1 +1,1 @@
-"""Additive attributions."""
+"""DeepSHAP: DeepLIFT's rules, and integrated gradients where they fail."""

@@ -7,9 +7,8 @@ from torch.nn import functional as F
 
 from skdtm import SurvivalCNNRegressor, survival_target
 from skdtm.explain import GradCAM, Occlusion
-from skdtm.explain.maps._layers import find_layer
 from skdtm.io import scan_column
-from skdtm.nn import ConvBackbone, plain
+from skdtm.nn import plain
 
 
 @pytest.fixture
@@ -98,39 +97,6 @@ def test_another_backbone_is_explained_at_its_own_layer_names(random_model, capt
     theirs = captum_map(model.view(X), "0.1", 2, relu=False)
     assert np.abs(ours.maps[0] - theirs).max() < 1e-4 * np.abs(theirs).max()
     assert GradCAM(model, layer="0").explain(X[:1]).maps.shape == (1, 8, 10, 6)
-
-
-@pytest.mark.parametrize(
-    "layers",
-    [
-        [nn.Conv3d(1, 1, 3, stride=2, padding=1), nn.AvgPool3d(2)],
-        [nn.ZeroPad3d((0, 1, 2, 0, 1, 3)), nn.Conv3d(1, 1, 3, stride=3)],
-        [nn.Conv3d(1, 1, (3, 5, 1)), nn.Conv3d(1, 1, 3, stride=2, dilation=2)],
-    ],
-)
-def test_cells_are_placed_at_the_centres_of_their_fields(layers):
-    backbone, grid = nn.Sequential(*layers), (23, 26, 19)
-    for name, parameter in backbone.named_parameters():
-        parameter.data.fill_(1 / parameter.numel() if "weight" in name else 0)
-    # Averaging turns a ramp into the positions of the cells.
-    ramp = torch.tensor(np.tensordot([1.0, 2, 3], np.indices(grid), 1)).float()[
-        None, None
-    ]
-    layer = find_layer(backbone, ramp, "1")
-    fine = layer.upsample(backbone(ramp)[0, 0].detach(), grid)
-    inner = (slice(6, -6),) * 3
-    np.testing.assert_allclose(fine[inner], ramp[0, 0][inner], rtol=1e-5)
-
-
-def test_built_in_layers_are_where_tracing_finds_them():
-    backbone, image = ConvBackbone(1, (2, 2, 2)), torch.zeros(1, 1, 21, 17, 10)
-    for name in ("blocks.1.conv", "blocks.2"):
-        known = find_layer(backbone, image, name)
-        traced = find_layer(nn.Sequential(backbone), image, f"0.{name}")
-        np.testing.assert_equal(
-            [known.shape, known.first, known.step],
-            [traced.shape, traced.first, traced.step],
-        )
 
 
 def test_an_all_zero_map_is_finite_and_flagged(random_model):

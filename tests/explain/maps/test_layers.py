@@ -1,4 +1,4 @@
-"""On a thin grid, a map still tells one end from the other."""
+"""Grad-CAM's layer: where its cells lie, and which one serves a thin grid."""
 
 import numpy as np
 import pandas as pd
@@ -75,3 +75,36 @@ def test_the_middle_block_serves_where_it_has_cells_enough(grid, conv, expected)
 def test_another_backbone_keeps_cells_along_every_axis(grid, cells):
     backbone = nn.Sequential(*(nn.Conv3d(1, 1, 3, 2, 1) for _ in range(4)))
     assert tuple(find_layer(backbone, torch.zeros(1, 1, *grid), None).shape) == cells
+
+
+@pytest.mark.parametrize(
+    "layers",
+    [
+        [nn.Conv3d(1, 1, 3, stride=2, padding=1), nn.AvgPool3d(2)],
+        [nn.ZeroPad3d((0, 1, 2, 0, 1, 3)), nn.Conv3d(1, 1, 3, stride=3)],
+        [nn.Conv3d(1, 1, (3, 5, 1)), nn.Conv3d(1, 1, 3, stride=2, dilation=2)],
+    ],
+)
+def test_cells_are_placed_at_the_centres_of_their_fields(layers):
+    backbone, grid = nn.Sequential(*layers), (23, 26, 19)
+    for name, parameter in backbone.named_parameters():
+        parameter.data.fill_(1 / parameter.numel() if "weight" in name else 0)
+    # Averaging turns a ramp into the positions of the cells.
+    ramp = torch.tensor(np.tensordot([1.0, 2, 3], np.indices(grid), 1)).float()[
+        None, None
+    ]
+    layer = find_layer(backbone, ramp, "1")
+    fine = layer.upsample(backbone(ramp)[0, 0].detach(), grid)
+    inner = (slice(6, -6),) * 3
+    np.testing.assert_allclose(fine[inner], ramp[0, 0][inner], rtol=1e-5)
+
+
+def test_built_in_layers_are_where_tracing_finds_them():
+    backbone, image = ConvBackbone(1, (2, 2, 2)), torch.zeros(1, 1, 21, 17, 10)
+    for name in ("blocks.1.conv", "blocks.2"):
+        known = find_layer(backbone, image, name)
+        traced = find_layer(nn.Sequential(backbone), image, f"0.{name}")
+        np.testing.assert_equal(
+            [known.shape, known.first, known.step],
+            [traced.shape, traced.first, traced.step],
+        )
