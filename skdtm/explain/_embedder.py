@@ -233,7 +233,7 @@ def _load_resnet(source: str | PathLike[str]) -> nn.Module:
             "ResNet features need an extra: pip install 'skdtm[resnet]'"
         ) from error
     try:
-        network, report = ResNetModel.from_pretrained(
+        loaded: Any = ResNetModel.from_pretrained(
             source,
             dtype=torch.float32,
             use_safetensors=True,
@@ -242,6 +242,7 @@ def _load_resnet(source: str | PathLike[str]) -> nn.Module:
         )
     except OSError as error:
         raise ModelFileError(f"Cannot load the ResNet {source}: {error}") from error
+    network, report = loaded
     # transformers would go on, with random weights where the file's do not fit.
     unused = [key for key in report["unexpected_keys"] if "classifier." not in key]
     if report["missing_keys"] or report["mismatched_keys"] or unused:
