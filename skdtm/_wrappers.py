@@ -1,6 +1,7 @@
-"""Reach the estimator inside Pipelines, searches and other wrappers."""
+"""Reach inside Pipelines, searches and other wrappers. No other module does."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import takewhile
 from typing import Any
 
 from sklearn.frozen import FrozenEstimator
@@ -15,7 +16,7 @@ def unwrap(model: Any, X: Any) -> tuple[Any, Any]:
     if isinstance(model, FrozenEstimator):
         return unwrap(model.estimator, X)
     if isinstance(model, Pipeline):
-        for step in transformers(model):
+        for step in transformers(_steps(model)):
             X = step.transform(X)
         return unwrap(model[-1], X)
     if hasattr(model, "best_estimator_"):
@@ -23,19 +24,46 @@ def unwrap(model: Any, X: Any) -> tuple[Any, Any]:
     return model, X
 
 
-def transformers(pipeline: Pipeline) -> list[Any]:
-    """List the steps that change X at prediction; samplers act only in training."""
-    return [
-        step
-        for _, step in pipeline.steps[:-1]
-        if step not in (None, "passthrough") and not hasattr(step, "fit_resample")
-    ]
+def _steps(layer: Any) -> list[Any]:
+    before = layer.steps[:-1] if isinstance(layer, Pipeline) else []
+    return [step for _, step in before if step not in (None, "passthrough")]
+
+
+def transformers(steps: Iterable[Any]) -> list[Any]:
+    """Keep the steps that change X at prediction; samplers act only in training."""
+    return [step for step in steps if not hasattr(step, "fit_resample")]
 
 
 def layers(model: Any) -> list[Any]:
     """List an unfitted model's wrappers from the outermost, then its estimator."""
     inner = model[-1] if isinstance(model, Pipeline) else vars(model).get("estimator")
     return [model, *layers(inner)] if hasattr(inner, "fit") else [model]
+
+
+def final_estimator(model: Any) -> Any:
+    """Return the estimator inside all the wrappers of an unfitted model."""
+    return layers(model)[-1]
+
+
+def last_step(model: Any) -> Any:
+    """Return what ends a Pipeline, be it a search or another wrapper, or the model."""
+    return last_step(model[-1]) if isinstance(model, Pipeline) else model
+
+
+def steps_before(model: Any, layer: Any = None) -> list[Any]:
+    """List the steps that X passes on its way to a layer, by default the innermost."""
+    outer = takewhile(lambda each: each is not layer, layers(model))
+    return [step for each in outer for step in _steps(each)]
+
+
+def is_estimator(value: Any) -> bool:
+    """Tell an object with parameters from a plain value or a class."""
+    return hasattr(value, "get_params") and not isinstance(value, type)
+
+
+def all_estimators(model: Any) -> list[Any]:
+    """List an unfitted model and every estimator among its parameters."""
+    return list(filter(is_estimator, [model, *model.get_params().values()]))
 
 
 def parameters(estimator: Any) -> dict[str, Any]:

@@ -5,33 +5,23 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from skdtm.cli._inputs import Data, Files, Roles, read_data
 from skdtm.cli._models import ModelChoice
-from skdtm.cli._train import count_rows, select
 from skdtm.exceptions import DataError, listing
 from skdtm.io import Source
 from skdtm.preprocessing import TableEncoder
-from skdtm.study import (
-    Classes,
-    Cohort,
-    link_patients,
-    read_outcome,
-    readable,
-    telltale_columns,
-)
+from skdtm.study import Selection, select_patients, telltale_columns
 
 
 def run_check(files: Files, roles: Roles, choice: ModelChoice) -> Iterator[str]:
     """Report on the rows that a study would use; raise at the end if any is faulty."""
     data = read_data(files, roles)
-    models = choice.build(data)
-    cohort, status = select(data, models)
-    yield count_rows(status)
+    selection = select_patients(choice.build(data), data.X, data.y)
+    yield str(selection)
 
-    check = _Check(data, cohort, list(models.values()))
+    check = _Check(data, selection)
     for section in (check.outcome, check.features, check.scans, check.patients):
         with check.noting():
             yield from section()
@@ -48,9 +38,9 @@ def run_check(files: Files, roles: Roles, choice: ModelChoice) -> Iterator[str]:
 class _Check:
     """The sections of the report, which gather faults and doubts as they go."""
 
-    def __init__(self, data: Data, cohort: Cohort, models: list[Any]) -> None:
-        self.data, self.cohort, self.models = data, cohort, models
-        self.table = readable(cohort.X[data.table.columns])
+    def __init__(self, data: Data, selection: Selection) -> None:
+        self.data, self.selection = data, selection
+        self.cohort, self.table = selection.kept, selection.table
         self.faults: list[str] = []
         self.doubts: list[str] = []
 
@@ -63,8 +53,7 @@ class _Check:
 
     def patients(self) -> Iterator[str]:
         data, who = self.data, self.cohort.who
-        others = filter(None, [data.mask, data.group])
-        linked = link_patients(self.cohort, data.images, others)
+        linked = self.selection.linked()
         if linked.groups is not None:
             # A group may be a hospital, unless it is the ID itself.
             by_id = not data.group or who["group"].tolist() == who["id"].tolist()
@@ -92,14 +81,11 @@ class _Check:
             )
 
     def outcome(self) -> Iterator[str]:
-        everyone = np.ones(len(self.table), bool)
-        outcome, y = read_outcome(
-            self.cohort.outcome, self.models, everyone, None, None
-        )
+        outcome, y = self.selection.outcome()
         yield f"\nOutcome: {outcome.name} ({outcome.kind})"
-        if isinstance(outcome, Classes):
-            sizes = np.bincount(outcome.codes(y), minlength=len(outcome.labels))
-            yield f"  {_counted(zip(outcome.labels, sizes, strict=True), 50)}"
+        if hasattr(outcome, "labels"):
+            sizes = Counter(y.tolist())
+            yield f"  {_counted(((x, sizes[x]) for x in outcome.labels), 50)}"
         else:
             yield f"  {y['event'].sum()} events; times {_spread(pd.Series(y['time']))}"
         self.doubts += [
@@ -137,7 +123,8 @@ class _Check:
             return
         X = self.cohort.X
         mask = X[self.data.mask] if self.data.mask else None
-        loader = next(filter(None, (model.describe(X).loader for model in self.models)))
+        loaders = (m.estimator.describe(X).loader for m in self.selection.models)
+        loader = next(filter(None, loaders))
         grid = loader.fit(X[self.data.images], mask, allow_missing=True).grid_
         yield f"\nScans, brought to {_size(grid.shape)} of {_size(grid.voxel_size)} mm"
         for name in self.data.images:

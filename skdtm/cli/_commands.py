@@ -15,7 +15,7 @@ from skdtm.cli._options import (
     with_files,
     with_model,
 )
-from skdtm.cli._program import Program, importing
+from skdtm.cli._program import Program
 
 _JOBS = click.option(
     "--jobs", "n_jobs", type=int, help="Folds to fit at once; -1 for one on each core."
@@ -39,8 +39,7 @@ def main() -> None:
 @with_model
 def check(**given: Any) -> None:
     """Describe a cohort and list its faults, before any training."""
-    with importing():
-        from skdtm.cli._check import run_check
+    from skdtm.cli._check import run_check
 
     _show(run_check(**given))
 
@@ -78,8 +77,7 @@ def evaluate(subgroups: list[str], **given: Any) -> None:
 
     Run the same command again to resume a study that was stopped.
     """
-    with importing():
-        from skdtm.cli._train import run_evaluate
+    from skdtm.cli._train import run_evaluate
 
     _show(run_evaluate(subgroups=subgroups or None, **given))
 
@@ -90,8 +88,7 @@ def evaluate(subgroups: list[str], **given: Any) -> None:
 @click.option("--out", type=NEW_FILE, required=True, help="The model file to write.")
 def fit(**given: Any) -> None:
     """Fit a model on all usable patients, and save it."""
-    with importing():
-        from skdtm.cli._train import run_fit
+    from skdtm.cli._train import run_fit
 
     _show(run_fit(**given))
 
@@ -103,8 +100,7 @@ def fit(**given: Any) -> None:
 @click.option("--out", type=NEW_FILE, required=True, help="The CSV file to write.")
 def predict(times: list[str], **given: Any) -> None:
     """Predict for each row of a table, with a saved model."""
-    with importing():
-        from skdtm.cli._predict import run_predict
+    from skdtm.cli._predict import run_predict
 
     _show(run_predict(times=[click.FLOAT(time) for time in times], **given))
 
@@ -127,8 +123,7 @@ def predict(times: list[str], **given: Any) -> None:
 @click.option("--out", type=FOLDER, required=True, help="Folder for the results.")
 def explain(**given: Any) -> None:
     """Write maps and feature values that explain predictions."""
-    with importing():
-        from skdtm.cli._explain import run_explain
+    from skdtm.cli._explain import run_explain
 
     _show(run_explain(**given))
 
@@ -145,8 +140,7 @@ def explain(**given: Any) -> None:
 @click.option("--out", type=FOLDER, required=True, help="Folder for the results.")
 def demo(**given: Any) -> None:
     """Run a whole study on synthetic brains, with no download."""
-    with importing():
-        from skdtm.cli._demo import run_demo
+    from skdtm.cli._demo import run_demo
 
     _show(run_demo(**given))
 

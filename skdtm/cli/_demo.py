@@ -10,12 +10,11 @@ from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import make_pipeline
 
 from skdtm.cli._output import check_outputs
-from skdtm.cli._train import describe_study
 from skdtm.datasets import make_stroke_cohort
 from skdtm.exceptions import DataError
 from skdtm.io import read_cohort
 from skdtm.models import DTMClassifier
-from skdtm.study import REPORT, evaluate
+from skdtm.study import REPORT, describe_study, evaluate
 
 _TABLE = "participants.tsv"
 

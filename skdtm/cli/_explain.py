@@ -13,13 +13,12 @@ from tqdm.auto import tqdm
 from zlib_ng import gzip_ng
 
 import skdtm.explain
-from skdtm._wrappers import unwrap
+from skdtm._wrappers import fitted_parts, parameters, unwrap
 from skdtm.cli._inputs import Files
 from skdtm.cli._output import check_outputs
-from skdtm.cli._saved import load_model, read_for, scan_columns
+from skdtm.cli._saved import descriptions, load_model, read_for, scan_columns
 from skdtm.exceptions import DataError, listing
 from skdtm.io import atomic_write, write_csv
-from skdtm.models import NetworkEstimator
 
 _EXPLAINERS = {
     "gradcam": "GradCAM",
@@ -43,16 +42,16 @@ def run_explain(
     model = load_model(model_file)
     X, usable = read_for(model, files)
     final, _ = unwrap(model, X[usable][:1])
-    if not isinstance(final, NetworkEstimator):
+    if not hasattr(final, "view"):
         raise DataError(
             f"A {type(final).__name__} cannot be explained. Save one of skdtm's "
             "estimators, alone or as the last step of a Pipeline."
         )
     # Occlusion would show nothing of the genes, nor of a patient without a scan.
-    only_scans = (
-        final.describe().needs_scans and final.get_params().get("genes") is None
+    genes = any(
+        parameters(part).get("genes") is not None for part in fitted_parts(final)
     )
-    occlude = files.images and only_scans
+    occlude = files.images and not genes and descriptions(final)[0].needs_scans
     method = method or ("occlusion" if occlude else "shap")
     summary, values = out / f"{method}.csv", out / f"{method}_features.csv"
     check_outputs([summary, values], [model_file, files.table])

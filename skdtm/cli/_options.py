@@ -8,8 +8,6 @@ from typing import Any
 
 import click
 
-from skdtm.cli._program import importing
-
 Command = Callable[..., Any]
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -75,8 +73,7 @@ def with_files(command: Command) -> Command:
 
     @wraps(command)
     def bundled(**given: Any) -> Any:
-        with importing():
-            from skdtm.cli._inputs import Files
+        from skdtm.cli._inputs import Files
 
         if given.pop("no_id"):
             given["id"] = None
@@ -119,9 +116,8 @@ def with_model(command: Command) -> Command:
 
     @wraps(command)
     def bundled(**given: Any) -> Any:
-        with importing():
-            from skdtm.cli._inputs import Roles
-            from skdtm.cli._models import ModelChoice
+        from skdtm.cli._inputs import Roles
+        from skdtm.cli._models import ModelChoice
 
         roles = _take(given, "target features genes categorical classes event group")
         choice = _take(given, "names settings gene_graph seed")

@@ -1,10 +1,8 @@
-"""Check where results go, and put them into words."""
+"""Check where results go."""
 
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
-
-import pandas as pd
 
 from skdtm.exceptions import DataError
 
@@ -26,12 +24,3 @@ def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
                 error.errno,
                 f"Cannot write in {path.parent}: {error.strerror}. Change --out.",
             ) from error
-
-
-def intervals(ratios: pd.DataFrame) -> pd.Series:
-    """Write each ratio with its interval; one that is undetermined has none."""
-    cells = [
-        f"{ratio:.3f}" + ("" if pd.isna(low) else f" ({low:.3f} to {high:.3f})")
-        for ratio, low, high in ratios[["ratio", "ci_low", "ci_high"]].to_numpy()
-    ]
-    return pd.Series(cells, ratios.index)

@@ -1,12 +1,9 @@
-"""The process around a command: a quick start, and errors as single lines."""
+"""The process around a command: warnings and errors as single lines."""
 
-import gc
 import io
 import os
 import sys
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import click
@@ -52,26 +49,6 @@ class Program(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         """List the commands in the order of use."""
         return list(self.commands)
-
-
-@contextmanager
-def importing() -> Iterator[None]:
-    """Import the libraries in half the usual time."""
-    # skorch imports torch-geometric if it is there, for inputs that no command has.
-    unused = {"torch_geometric"} - sys.modules.keys()
-    sys.modules.update(dict.fromkeys(unused))  # type: ignore[arg-type]
-    # Modules are never garbage, but the collector would search them again and again.
-    gc.disable()
-    try:
-        # First, since torch inspects every module that is loaded before it.
-        import torch  # noqa: F401
-
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
-        for name in unused:
-            del sys.modules[name]
 
 
 def _cause(error: Exception) -> str:

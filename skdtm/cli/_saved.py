@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.pipeline import Pipeline
 
 from skdtm._wrappers import fitted_parts
 from skdtm.cli._inputs import MASK, Files
@@ -15,8 +14,8 @@ from skdtm.persistence import load
 
 
 def load_model(path: Path) -> Any:
-    """Load a model as it predicts."""
-    model = _trained(load(path))
+    """Load a model, and refuse one that a command cannot use."""
+    model = load(path)
     if not hasattr(model, "predict"):
         raise DataError(
             f"{path} holds a {type(model).__name__}, which makes no predictions. Save "
@@ -27,24 +26,18 @@ def load_model(path: Path) -> Any:
     return model
 
 
-def _trained(model: Any) -> Any:
-    """Strip the wrapper of active learning, which matters only in training."""
-    if isinstance(model, Pipeline):
-        model.steps[-1] = model.steps[-1][0], _trained(model[-1])
-    return model.estimator_ if hasattr(model, "n_appended_") else model
-
-
 def scan_columns(model: Any, masks: bool = False) -> list[str]:
     """Name a model's scans, or its mask, without any prefix from a Pipeline."""
     names = _inputs(model)
     columns: list[str | None] = []
-    for said in _descriptions(model):
+    for said in descriptions(model):
         columns += [said.mask] if masks else said.scans
     plain = (c if c in names else c.rpartition("__")[2] for c in columns if c)
     return list(dict.fromkeys(plain))
 
 
-def _descriptions(model: Any) -> list[Description]:
+def descriptions(model: Any) -> list[Description]:
+    """Describe each of skdtm's estimators within a fitted model."""
     return [
         p.describe() for p in fitted_parts(model) if isinstance(p, NetworkEstimator)
     ]
@@ -75,7 +68,7 @@ def read_for(model: Any, files: Files) -> tuple[pd.DataFrame, np.ndarray]:
     """Read the columns that a model was fitted on, and mark the rows it can take."""
     names = _inputs(model)
     images, masks = scan_columns(model), scan_columns(model, masks=True)
-    readers = [said for said in _descriptions(model) if said.scans]
+    readers = [said for said in descriptions(model) if said.scans]
     optional = bool(readers) and not any(said.needs_scans for said in readers)
     unscanned = optional and not (files.images or files.mask)
     if not unscanned and (

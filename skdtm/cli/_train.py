@@ -5,27 +5,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from skdtm.cli._inputs import Data, Files, Roles, read_data
 from skdtm.cli._models import ModelChoice
-from skdtm.cli._output import check_outputs, intervals
+from skdtm.cli._output import check_outputs
 from skdtm.exceptions import DataError
 from skdtm.persistence import save
 from skdtm.preprocessing import TableEncoder
-from skdtm.study import (
-    KEPT,
-    REPORT,
-    Cohort,
-    Study,
-    evaluate,
-    read_outcome,
-    read_rows,
-    statuses,
-    user_candidate,
-    with_coefficients,
-)
+from skdtm.study import REPORT, describe_study, evaluate, select_patients
 
 _MAX_TERMS = 30
 
@@ -65,13 +53,11 @@ def run_fit(
     check_outputs([out], [files.table])
     data = _read_usable(files, roles)
     models = choice.build(data)
-    cohort, status = select(data, models)
+    selection = select_patients(models, data.X, data.y)
     (model,) = models.values()
-    _, y = read_outcome(
-        cohort.outcome, [model], np.ones(len(cohort.X), bool), None, None
-    )
-    yield count_rows(status)
-    model.fit(cohort.X, y)
+    _, y = selection.outcome()
+    yield str(selection)
+    model.fit(selection.kept.X, y)
     # Whoever predicts must not have to remember that 99 was no measurement.
     model.missing_codes_ = files.missing_codes(data.table.columns)
     save(model, out)
@@ -86,39 +72,6 @@ def run_fit(
         )
         yield f"\n{table.attrs['heading']}\n{shown}\n\n{table.attrs['meaning']}\n"
     yield f"Wrote {out}."
-
-
-def select(data: Data, models: dict[str, Any]) -> tuple[Cohort, np.ndarray]:
-    """Keep the rows that a study would, and say of each row why it is left out."""
-    given = read_rows(data.X, data.y, data.group, None)
-    scans = [*data.images, *filter(None, [data.mask])]
-    ids = [data.group] if data.group else []
-    chosen = [user_candidate(n, m, given.X, scans, ids) for n, m in models.items()]
-    status = statuses(given, chosen)
-    return given.take(status == KEPT), status
-
-
-def count_rows(status: np.ndarray) -> str:
-    """Say how many rows are used, and why the others are not."""
-    counts = pd.Series(status).value_counts()
-    reasons = [f", {n} have {why}" for why, n in counts.drop(KEPT).items()]
-    return f"Of {len(status)} rows, {counts[KEPT]} are usable{''.join(reasons)}."
-
-
-def describe_study(study: Study) -> Iterator[str]:
-    """Give a study's scores, and the ratios of its linear terms."""
-    yield str(study)
-    if study.outside is not None:
-        yield f"\nOutside cohort\n{study.outside}"
-    ratios = with_coefficients(study.odds_ratios)
-    for kind, rows in ratios.groupby("kind", sort=False):
-        table = rows.assign(text=intervals(rows)).pivot(
-            index="term", columns="model", values="text"
-        )
-        table = table.loc[rows["term"].unique()[:_MAX_TERMS], rows["model"].unique()]
-        shown = table.fillna("").rename_axis(index=None, columns=None).to_string()
-        yield f"\n{study.outcome.heading(str(kind))}, with 95% intervals\n{shown}"
-        yield "\n".join(["", *rows["meaning"].unique()])
 
 
 def _read_usable(files: Files, roles: Roles) -> Data:

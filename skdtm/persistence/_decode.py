@@ -1,4 +1,4 @@
-"""Rebuild a model from what `_encode` made of it."""
+"""Rebuild a model or a study from what `_encode` made of it."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from scipy.interpolate import BSpline
 from sklearn.base import BaseEstimator
 from sklearn.utils import Bunch
@@ -74,6 +75,12 @@ def _cells(content: list[Any]) -> np.ndarray:
     return array if dtype == "|O" else array.astype(str)
 
 
+def from_levels(content: list[Any]) -> Any:
+    """Rebuild a column from its distinct values and their codes, -1 where missing."""
+    levels, codes = content
+    return pd.Series([*levels, None]).array.take(codes)
+
+
 def _random_state(state: dict[str, Any]) -> np.random.RandomState:
     random = np.random.RandomState()
     random.set_state(state)
@@ -85,7 +92,9 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "cells": _cells,
     "dict": dict,
     "dtype": np.dtype,
+    "frame": pd.DataFrame,
     "frozenset": frozenset,
+    "levels": from_levels,
     "na": lambda _: pd.NA,
     "name": _allowed,
     "random": _random_state,
@@ -95,5 +104,6 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "set": set,
     "slice": lambda ends: slice(*ends),
     "spline": lambda content: BSpline(*content),
+    "tensor": torch.tensor,
     "tuple": tuple,
 }

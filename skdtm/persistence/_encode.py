@@ -1,4 +1,4 @@
-"""Turn a fitted model into a JSON tree and numeric arrays.
+"""Turn a fitted model, or plain data, into a JSON tree and numeric arrays.
 
 JSON's own values stand for themselves. Anything else is an object of one key, which
 says what it is; `_decode` has a reader for each.
@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
+import torch
 from scipy.interpolate import BSpline
 from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
@@ -61,6 +62,8 @@ class Encoder:
             return self._array(np.asarray(value), where)
         if isinstance(value, np.generic):
             return {"scalar": self._array(np.asarray(value), where)}
+        if isinstance(value, torch.Tensor):
+            return {"tensor": self._array(value.numpy(force=True), where)}
         if isinstance(value, np.dtype):
             return {"dtype": value.str}
         if kind is np.random.RandomState:

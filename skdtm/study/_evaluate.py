@@ -1,24 +1,24 @@
 """From a cohort and some models to a Study, in one call."""
 
 import os
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 from skdtm._validation import Interval, StrOptions, validate_params
-from skdtm._wrappers import layers, parameters
-from skdtm.exceptions import DataError, DataWarning, listing
-from skdtm.io import is_scan_column, write_csv
+from skdtm.io import write_csv
 from skdtm.study._study import FILE_NAME, Study
-from skdtm.study.plan import _candidates, _cohort
+from skdtm.study.plan._candidates import named_models, with_baselines
+from skdtm.study.plan._columns import check_subgroups, flag_telltales
+from skdtm.study.plan._inner import refuse_blind_splits
+from skdtm.study.plan._plan import MAX_EXPLAINED, Plan
+from skdtm.study.plan._selection import check_scans, check_table, select_patients
 from skdtm.study.plan._splits import make_folds, refuse_leaks
-from skdtm.study.plan._target import read_outcome
+from skdtm.study.report._folder import clear_reports
 from skdtm.study.results._assemble import Assembly
-from skdtm.study.results._describe import readable, telltale_columns
-from skdtm.study.run._folds import Plan, open_folder, versions
-from skdtm.study.run._maps import MAX_EXPLAINED
+from skdtm.study.results._methods import study_settings
+from skdtm.study.run._folds import open_folder, run_folds
 
 
 @validate_params(
@@ -127,73 +127,40 @@ def evaluate(
     >>> list(study.models)
     ['dtm', 'null']
     """
-    named = _candidates.named_models(models)
-    folder = None if out is None else Path(out)
-    if folder is not None:
-        open_folder(folder)
+    named, seed = named_models(models), random_state
+    folder = None if out is None else open_folder(Path(out))
 
-    own = [parameters(layers(model)[-1]).get("group") for model in named.values()]
-    ids = [name for name in [groups, *own] if isinstance(name, str)]
-    given = _cohort.read_rows(X, y, ids[0] if groups is None and ids else groups, test)
-    ids += _cohort.id_columns(given, ids)
-    scans = [name for name in given.X.columns if is_scan_column(given.X[name])]
-    chosen = [
-        _candidates.user_candidate(name, model, given.X, scans, ids)
-        for name, model in named.items()
-    ]
-    status = _cohort.statuses(given, chosen)
-    cohort = given.take(status == _cohort.KEPT)
-    inside = ~cohort.who["outside"].to_numpy()
-    outcome, target = read_outcome(
-        cohort.outcome, list(named.values()), inside, ordinal, cut
-    )
-    n_given = int((~given.who["outside"]).sum())
-    _cohort.check_table(cohort.X, chosen)
-    _cohort.check_scans(cohort.X, chosen)
-    images = sorted({column for model in chosen for column in model.images})
-    cohort = _cohort.link_patients(cohort, images, [*scans, *ids])
-    folds = make_folds(
-        cv, n_repeats, random_state, cohort, target, outcome.strata(target), n_given
-    )
+    # Who is analysed, and is anything wrong with their data?
+    selection = select_patients(named, X, y, groups, test)
+    outcome, target = selection.outcome(ordinal, cut)
+    check_table(selection.kept.X, selection.models)
+    check_scans(selection.kept.X, selection.models)
+    check_subgroups(selection.table, subgroups)
+
+    # No patient may be on both sides of a split: ours, or a model's own.
+    cohort = selection.linked()
+    n_given = selection.given.inside.sum()
+    folds = make_folds(cv, n_repeats, seed, cohort, target, outcome, n_given)
     refuse_leaks(folds, cohort)
+    refuse_blind_splits(selection.models, folds, cohort)
 
-    table = readable(cohort.X[inside].drop(columns=[*scans, *ids]))
-    if absent := [name for name in subgroups or () if name not in table]:
-        raise DataError(f"subgroups names {listing(absent)}, which is no feature of X.")
-    flags = telltale_columns(table, outcome, target[inside])
-    if len(flags):
-        warnings.warn(
-            f"Column {listing(map(repr, flags['column']))} nearly determines the "
-            "outcome. If it is not known at the time of prediction, leave it out.",
-            DataWarning,
-            stacklevel=3,
-        )
+    # Fit the models and their baselines on every fold.
+    table, y_inside = selection.table, target[cohort.inside]
+    flags = flag_telltales(table, outcome, y_inside)
+    candidates = with_baselines(selection.models, list(table), outcome, y_inside, seed)
+    plan = Plan(candidates, folds, cohort, target, outcome, explainer, n_scans, seed)
+    results = run_folds(plan, n_jobs, folder, verbose)
 
-    features = list(table.columns)
-    candidates = _candidates.add_baselines(chosen, features, outcome, target[inside])
-    for candidate in candidates:
-        _candidates.prepare(candidate, outcome, random_state)
-    plan = Plan(
-        candidates, folds, cohort, target, outcome, explainer, n_scans, random_state
-    )
-    results = plan.run(n_jobs, folder, verbose)
-    splitter = type(cv).__name__ if hasattr(cv, "split") else "a given list"
-    settings = {
-        "splitter": None if isinstance(cv, Integral) else splitter,
-        "linked_by": list(cohort.links),
-        "n_resamples": n_resamples,
-        "seed": random_state,
-        "versions": versions(),
-    }
-    study = Assembly(
-        plan, results, given, status, features, subgroups, flags, settings
-    ).study()
+    # Score the held-out predictions.
+    settings = study_settings(plan, cv, n_resamples)
+    study = Assembly(plan, results, selection, subgroups, flags, settings).build(Study)
     if folder is not None:
         _write(study, folder)
     return study
 
 
 def _write(study: Study, folder: Path) -> None:
+    clear_reports(folder)
     study.save(folder / FILE_NAME)
     for prefix, part in {"": study, "outside_": study.outside}.items():
         for name in ("metrics", "predictions"):

@@ -1,1 +1,1 @@
-"""Who is analysed, by which models, in which folds."""
+"""Decide who is analysed, by which models, in which folds. Nothing trains here."""

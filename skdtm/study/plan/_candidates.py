@@ -13,7 +13,15 @@ from sklearn.compose import ColumnTransformer
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
-from skdtm._wrappers import layers, parameters, set_known
+from skdtm._wrappers import (
+    all_estimators,
+    final_estimator,
+    is_estimator,
+    layers,
+    parameters,
+    set_known,
+    steps_before,
+)
 from skdtm.exceptions import DataError
 from skdtm.models import Description, NetworkEstimator
 from skdtm.study.plan._baselines import null_model, regression_model
@@ -54,7 +62,7 @@ class Candidate:
     @property
     def final(self) -> Any:
         """The estimator inside any wrappers."""
-        return layers(self.estimator)[-1]
+        return final_estimator(self.estimator)
 
     @property
     def images(self) -> list[str]:
@@ -64,7 +72,7 @@ class Candidate:
     @property
     def reads_table(self) -> bool:
         """False if a first step picks out nothing but the scans and patient IDs."""
-        first = next((p[0] for p in _pipelines(self.estimator)), None)
+        first = next(iter(steps_before(self.estimator)), None)
         if not (isinstance(first, ColumnTransformer) and first.remainder == "drop"):
             return True
         others = {*self.scans, parameters(self.final).get("group")}
@@ -85,7 +93,7 @@ def traits(estimator: Any) -> Description | None:
 def named_models(models: Any) -> dict[str, Any]:
     """Check the user's models, and return unfitted copies by name."""
     if hasattr(models, "fit"):
-        models = {type(layers(models)[-1]).__name__: models}
+        models = {type(final_estimator(models)).__name__: models}
     if not isinstance(models, Mapping) or not models:
         raise TypeError("models must be an estimator, or a dict of them by name.")
     named = {str(name): clone(model) for name, model in models.items()}
@@ -107,8 +115,8 @@ def user_candidate(
     name: str, model: Any, X: pd.DataFrame, scans: Sequence[str], ids: Collection[str]
 ) -> Candidate:
     """Give a model the table, and those scans and ID columns that it names."""
-    final = layers(model)[-1]
-    if isinstance(final, NetworkEstimator) and not _pipelines(model):
+    final = final_estimator(model)
+    if isinstance(final, NetworkEstimator) and not steps_before(model):
         # Positions would shift once columns are withheld.
         set_known(final, image=final.describe(X).scans or None)
     named = _named_columns(model, [*scans, *ids])
@@ -122,8 +130,12 @@ def user_candidate(
     return Candidate(name, model, columns, [c for c in scans if c in named])
 
 
-def add_baselines(
-    models: list[Candidate], features: list[str], outcome: Outcome, y: np.ndarray
+def with_baselines(
+    models: list[Candidate],
+    features: list[str],
+    outcome: Outcome,
+    y: np.ndarray,
+    seed: int,
 ) -> list[Candidate]:
     """Set each model's baseline, and return the models followed by the baselines."""
     # The baselines use a GPU only if all of the user's networks may.
@@ -138,14 +150,17 @@ def add_baselines(
         twin = _twin(model, features, null) if model.scans else None
         model.baseline, model.same = twin or regression, twin is not None
     baselines = dict.fromkeys([*(model.baseline for model in models), null])
-    return [*models, *filter(None, baselines)]
+    candidates = [*models, *filter(None, baselines)]
+    for candidate in candidates:
+        _prepare(candidate, outcome, seed)
+    return candidates
 
 
-def prepare(candidate: Candidate, outcome: Outcome, seed: int) -> None:
+def _prepare(candidate: Candidate, outcome: Outcome, seed: int) -> None:
     """Seed a model, and spare it the work that a fold does not need."""
     final = candidate.final
     candidate.n_imputations = parameters(final).get("n_imputations")
-    for part in _estimators(candidate.estimator):
+    for part in all_estimators(candidate.estimator):
         given = parameters(part)
         if given.get("random_state", seed) is None:
             part.set_params(random_state=seed)
@@ -153,9 +168,9 @@ def prepare(candidate: Candidate, outcome: Outcome, seed: int) -> None:
             part.set_params(cv=seeded_splitter(given["cv"], seed))
         if isinstance(part, NetworkEstimator):
             set_known(part, verbose=0, cross_fit=0, n_imputations=0)
-    ranked = isinstance(outcome, Classes) and outcome.kind != "nominal"
-    if ranked and parameters(final).get("classes", ()) is None:
-        final.set_params(classes=outcome.labels)  # type: ignore[attr-defined]
+    unordered = parameters(final).get("classes", ()) is None
+    if unordered and isinstance(outcome, Classes) and outcome.kind != "nominal":
+        final.set_params(classes=outcome.labels)
 
 
 def seeded_splitter(cv: Any, seed: int) -> Any:
@@ -168,7 +183,7 @@ def seeded_splitter(cv: Any, seed: int) -> Any:
 
 def single_job(estimator: Any) -> None:
     """Stop a model from starting workers of its own, beside those of the folds."""
-    for part in _estimators(estimator):
+    for part in all_estimators(estimator):
         if parameters(part).get("n_jobs") is not None:
             part.set_params(n_jobs=1)
 
@@ -176,14 +191,13 @@ def single_job(estimator: Any) -> None:
 def _twin(model: Candidate, features: list[str], null: Candidate) -> Candidate | None:
     """Return the same model without its scans; None if it cannot do without them."""
     estimator = clone(model.estimator)
-    final = layers(estimator)[-1]
+    final = final_estimator(estimator)
     if isinstance(final, NetworkEstimator):
         defaults = parameters(type(final)())
         final.set_params(**{k: defaults[k] for k in _SCAN_SETTINGS & defaults.keys()})
-    for layer in layers(estimator):
-        for key, grid in parameters(layer).items():
-            if key in _GRIDS:
-                layer.set_params(**{key: _without_scan_settings(grid)})
+    for search, key, grid in grids(estimator):
+        parts = [_without_scan_settings(part) for part in grid]
+        search.set_params(**{key: parts if parts[1:] else parts[0]})
     _forget(estimator, model.scans, model.name)
     if _named_columns(estimator, model.scans):
         return None
@@ -197,27 +211,26 @@ def _twin(model: Candidate, features: list[str], null: Candidate) -> Candidate |
     )
 
 
-def _without_scan_settings(grid: Any) -> Any:
-    if not isinstance(grid, Mapping):
-        return [_without_scan_settings(part) for part in grid]
-    return {k: v for k, v in grid.items() if k.split("__")[-1] not in _SCAN_SETTINGS}
+def grids(model: Any) -> Iterator[tuple[Any, str, Sequence[Mapping[str, Any]]]]:
+    """Yield each search around a model, the name of its grid, and that as a list."""
+    for layer in layers(model):
+        for key, grid in parameters(layer).items():
+            if key in _GRIDS:
+                yield layer, key, [grid] if isinstance(grid, Mapping) else grid
 
 
-def _pipelines(model: Any) -> list[Pipeline]:
-    return [layer for layer in layers(model) if isinstance(layer, Pipeline)]
-
-
-def _estimators(model: Any) -> list[Any]:
-    values = [model, *model.get_params().values()]
-    return [v for v in values if hasattr(v, "get_params") and not isinstance(v, type)]
+def _without_scan_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        k: v for k, v in settings.items() if k.split("__")[-1] not in _SCAN_SETTINGS
+    }
 
 
 def _forget(model: Any, columns: Collection[str], name: str) -> None:
     """Strike columns that a model will not be given from its ColumnTransformers."""
     if not columns:
         return
-    first = next((p[0] for p in _pipelines(model)), None)
-    for part in _estimators(model):
+    first = next(iter(steps_before(model)), None)
+    for part in all_estimators(model):
         if not isinstance(part, ColumnTransformer):
             continue
         kept = []
@@ -248,8 +261,8 @@ def _words(value: Any) -> Iterator[str]:
         parts = [step for _, step in value.steps]
     elif isinstance(value, ColumnTransformer):
         parts = [part[1:] for part in value.transformers if part[1] != "drop"]
-    elif hasattr(value, "get_params") and not isinstance(value, type):
-        parts = value.get_params(deep=False).values()
+    elif is_estimator(value):
+        parts = parameters(value).values()
     elif isinstance(value, Mapping):
         parts = value.values()
     elif isinstance(value, list | tuple | pd.Index):

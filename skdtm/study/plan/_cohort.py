@@ -1,26 +1,20 @@
-"""The patients of a study: who is who, and who can be analysed."""
+"""The patients of a study: who is who."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 
-from skdtm._wrappers import parameters
 from skdtm.exceptions import DataError, listing
-from skdtm.io import Source, as_scan, has_no_scan, scan_digest, scan_key
-from skdtm.models import NetworkEstimator
 from skdtm.preprocessing import (
-    TableEncoder,
     as_frame,
     find_patients,
     holds_ids,
     require_columns,
 )
-from skdtm.study.plan._candidates import Candidate, traits
 from skdtm.study.plan._target import as_columns
 
 KEPT, NO_OUTCOME, NO_SCAN = "analysed", "no outcome", "no scan"
@@ -44,6 +38,11 @@ class Cohort:
     def groups(self) -> np.ndarray | None:
         """The group of each row, as a number; None if each row stands alone."""
         return pd.factorize(self.who["group"])[0] if "group" in self.who else None
+
+    @property
+    def inside(self) -> np.ndarray:
+        """Mark the rows that are not of the outside cohort."""
+        return ~self.who["outside"].to_numpy()
 
     def take(self, rows: np.ndarray) -> "Cohort":
         """Keep the rows that are marked."""
@@ -98,8 +97,7 @@ def link_patients(
 
 def id_columns(cohort: Cohort, known: Sequence[str]) -> list[str]:
     """Find further columns of X that hold the same values as groups or repeated IDs."""
-    inside = ~cohort.who["outside"].to_numpy()
-    who = cohort.who[inside]
+    who = cohort.who[cohort.inside]
     keys = [who["group"].tolist()] if "group" in who else []
     if who["named"].all() and who["id"].duplicated().any():
         keys.append(who["id"].tolist())
@@ -109,7 +107,7 @@ def id_columns(cohort: Cohort, known: Sequence[str]) -> list[str]:
     return [
         name
         for name, key in alike.items()
-        if name not in known and cohort.X[name][inside].dropna().tolist() == key
+        if name not in known and cohort.X[name][cohort.inside].dropna().tolist() == key
     ]
 
 
@@ -155,66 +153,3 @@ def _check_rows(frame: pd.DataFrame, values: Any, name: str = "y") -> None:
             f"X and {name} hold the same rows in different orders. Pass "
             f"{name}.loc[X.index], or an array if they already match by position."
         )
-
-
-def statuses(cohort: Cohort, models: Sequence[Candidate]) -> np.ndarray:
-    """Say of each row that it is analysed, or why it is left out of every model."""
-    status = np.full(len(cohort.X), KEPT, dtype=object)
-    needed = {
-        column
-        for model in models
-        if not (kind := traits(model.final)) or kind.needs_scans
-        for column in model.scans
-    }
-    for column in needed:
-        status[[has_no_scan(cell) for cell in cohort.X[column]]] = NO_SCAN
-    status[cohort.outcome.isna().any(axis=1)] = NO_OUTCOME
-    for side, rows in pd.Series(status).groupby(cohort.who["outside"]):
-        if KEPT not in rows.to_numpy():
-            reasons = listing(
-                f"{n} with {why}" for why, n in rows.value_counts().items()
-            )
-            raise DataError(
-                f"No patient of {'test' if side else 'X'} is left: {reasons}."
-            )
-    return status
-
-
-def check_table(X: pd.DataFrame, models: Sequence[Candidate]) -> None:
-    """Report a faulty cell now, and not once the fold that holds it out has trained."""
-    for model in models:
-        if isinstance(model.estimator, NetworkEstimator):
-            TableEncoder().fit(X[model.estimator.describe(X[model.columns]).table])
-
-
-def check_scans(X: pd.DataFrame, models: Sequence[Candidate]) -> None:
-    """Read every scan before training starts, so that one error lists all faults.
-
-    The loaders are thrown away. What they decoded stays cached for the folds.
-    """
-    for model in models:
-        if model.images and isinstance(model.final, NetworkEstimator):
-            # A Pipeline may rename the columns, so ask a model of the scans alone.
-            own = parameters(model.final)
-            reader = type(model.final)().set_params(
-                **{key: own[key] for key in ("image_shape", "normalize", "backbone")},
-                image=model.images,
-                mask=own["mask"] if own["mask"] in model.scans else None,
-            )
-            said = reader.describe(X[model.scans])
-            mask = X[said.mask] if said.mask else None
-            said.loader.fit(X[said.scans], mask, allow_missing=not said.needs_scans)
-
-
-def scan_contents(column: pd.Series) -> pd.Series:
-    """Replace each scan by text that changes with its voxels or its geometry."""
-
-    def content(cell: Any) -> str:
-        if has_no_scan(cell):
-            return ""
-        scan = as_scan(cell)
-        if not isinstance(scan, Path):
-            return repr(scan_key(cell))
-        return f"{scan_digest(cell)} {Source(scan).header.affine.tolist()}"
-
-    return column.map(content)

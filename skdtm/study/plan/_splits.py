@@ -15,6 +15,7 @@ from skdtm.exceptions import DataError, listing
 from skdtm.metrics import EventStratifiedKFold
 from skdtm.study.plan._candidates import seeded_splitter
 from skdtm.study.plan._cohort import Cohort
+from skdtm.study.plan._outcomes import Outcome
 
 Pair = tuple[np.ndarray, np.ndarray]
 
@@ -61,11 +62,11 @@ def make_folds(
     seed: int,
     cohort: Cohort,
     y: np.ndarray,
-    strata: np.ndarray,
+    outcome: Outcome,
     n_given: int,
 ) -> list[Fold]:
     """Turn `cv` into folds, and add the split that tests on an outside cohort."""
-    outside = cohort.who["outside"].to_numpy()
+    outside, strata = ~cohort.inside, outcome.strata(y)
     n = np.count_nonzero(~outside)
     groups = cohort.groups if cohort.groups is None else cohort.groups[:n]
     pairs: Any

@@ -9,7 +9,7 @@ import pandas as pd
 from sklearn.base import is_classifier
 
 from skdtm._targets import is_survival, survival_target
-from skdtm._wrappers import layers, parameters
+from skdtm._wrappers import final_estimator, parameters
 from skdtm.exceptions import DataError, listing
 from skdtm.io import from_polars, is_missing, is_number, tidy
 from skdtm.metrics import evaluation_times, even_cut
@@ -58,7 +58,7 @@ def read_outcome(
     `table` has no missing cell. Default cuts depend only on the rows `inside`.
     """
     name, column = str(table.columns[0]), table.iloc[:, 0]
-    finals = [layers(model)[-1] for model in models]
+    finals = [final_estimator(model) for model in models]
     classifiers = [is_classifier(model) for model in models]
     if any(classifiers):
         if not all(classifiers) or table.shape[1] > 1:

@@ -12,7 +12,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
-from skdtm.study._study import Study
+from skdtm.study.results._findings import Findings
 
 # After Okabe and Ito, whose colours stay apart under colour blindness.
 PALETTE = ["#0b6fb0", "#d9730d", "#00916e", "#b9599a", "#56b4e9", "#7a5c00"]
@@ -102,7 +102,7 @@ def picture(
     return Picture(name, title, caption, file.getvalue(), wide=size[0] > 6)
 
 
-def colours(study: Study, names: Iterable[str]) -> list[str]:
+def colours(study: Findings, names: Iterable[str]) -> list[str]:
     """Give each model the same colour throughout the report."""
     order = list(study.models)
     return [

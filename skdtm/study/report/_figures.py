@@ -13,23 +13,23 @@ from sklearn.metrics import roc_curve
 
 from skdtm import plot
 from skdtm.plot import literal
-from skdtm.study._study import Study
+from skdtm.study._privacy import MIN_GROUP, hidden_cells, too_few
 from skdtm.study.plan._outcomes import Classes, Survival, ranks
 from skdtm.study.report._blocks import PALETTE, Picture, colours, picture
 from skdtm.study.report._shareable import rare_classes
 from skdtm.study.report._tables import MAX_TERMS
-from skdtm.study.results._privacy import MIN_GROUP, hidden_cells, too_few
+from skdtm.study.results._findings import Findings
 from skdtm.study.results._ratios import COEF_INTERVAL
 from skdtm.study.results._scoring import by_model
 
 Frames = Mapping[str, pd.DataFrame]
 
 
-def shown_predictions(study: Study) -> dict[str, pd.DataFrame]:
+def shown_predictions(study: Findings) -> dict[str, pd.DataFrame]:
     """Return each row's first held-out prediction, by every model but the null."""
     return {
         name: frame.drop_duplicates("row")
-        for name, frame in by_model(study._ranked).items()
+        for name, frame in by_model(study.ranked).items()
         if study.models[name]["role"] != "null"
     }
 
@@ -40,7 +40,7 @@ def _on_axes(
     return lambda figure: draw(*args, **options, ax=figure.add_subplot())
 
 
-def performance(study: Study) -> list[Picture]:
+def performance(study: Findings) -> list[Picture]:
     """Draw discrimination, calibration and errors, as the outcome's kind allows."""
     frames, outcome = shown_predictions(study), study.outcome
     if isinstance(outcome, Survival):
@@ -67,7 +67,7 @@ def performance(study: Study) -> list[Picture]:
     return pictures
 
 
-def _of_event(study: Study, outcome: Classes, frames: Frames) -> list[Picture]:
+def _of_event(study: Findings, outcome: Classes, frames: Frames) -> list[Picture]:
     risks = {name: outcome.risk(frame)[1] for name, frame in frames.items()}
     event = outcome.risk(next(iter(frames.values())))[0]
     if event.all() or not event.any():
@@ -184,7 +184,7 @@ def _risk_groups(y: np.ndarray, risk: np.ndarray, ax: Axes) -> None:
     ax.legend(ax.get_legend_handles_labels()[0], display.curves)
 
 
-def _survival(study: Study, outcome: Survival, frames: Frames) -> list[Picture]:
+def _survival(study: Findings, outcome: Survival, frames: Frames) -> list[Picture]:
     name, first = next(iter(frames.items()))
     y, pictures = outcome.target(first), []
     if too_few(first["patient"]) or not y["event"].any():
@@ -239,7 +239,7 @@ def _survival(study: Study, outcome: Survival, frames: Frames) -> list[Picture]:
     return pictures
 
 
-def forest(study: Study) -> list[Picture]:
+def forest(study: Findings) -> list[Picture]:
     """Draw the ratios of all models that share the first one's kind of ratio."""
     data = study.odds_ratios
     if data.empty or data["term"].nunique() > MAX_TERMS:
@@ -268,7 +268,7 @@ def forest(study: Study) -> list[Picture]:
     ]
 
 
-def training(study: Study) -> list[Picture]:
+def training(study: Findings) -> list[Picture]:
     """Draw each network's losses, epoch by epoch."""
 
     def draw(history: pd.DataFrame, figure: Figure) -> None:

@@ -12,11 +12,11 @@ from matplotlib.figure import Figure
 from skdtm.exceptions import DataError
 from skdtm.explain import arrange_maps
 from skdtm.plot import MapDisplay, MeanMapDisplay, SimilarityDisplay
-from skdtm.study._study import Study
+from skdtm.study._privacy import MIN_GROUP
 from skdtm.study.plan._outcomes import Classes, Survival
 from skdtm.study.report._blocks import Picture, picture
 from skdtm.study.report._figures import shown_predictions
-from skdtm.study.results._privacy import MIN_GROUP
+from skdtm.study.results._findings import Findings
 from skdtm.study.run._maps import resize
 
 _MAX_GROUPS = 8
@@ -33,7 +33,7 @@ def _similarity(display: SimilarityDisplay, figure: Figure) -> None:
 class Imaging:
     """The maps of one model, joined with its predictions."""
 
-    study: Study
+    study: Findings
     name: str
 
     def __post_init__(self) -> None:

@@ -9,18 +9,18 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from skdtm.exceptions import DataError, listing
 from skdtm.io import atomic_write, csv_text, write_csv
 from skdtm.plot import printable
-from skdtm.study._study import Study
+from skdtm.study._privacy import MIN_GROUP
 from skdtm.study.report import _figures, _tables, _words
 from skdtm.study.report._blocks import PALETTE, Picture, Section, Table
+from skdtm.study.report._folder import clear_export
 from skdtm.study.report._imaging import Imaging
 from skdtm.study.report._shareable import rare_classes, shareable
-from skdtm.study.results._privacy import MIN_GROUP
+from skdtm.study.results._findings import Findings
 from skdtm.study.results._scoring import units
-from skdtm.study.run._outputs import clear_export
 
 
-def _sections(study: Study, imaging: list[Imaging]) -> list[Section]:
-    def scores(part: Study) -> list[Table | Picture]:
+def _sections(study: Findings, imaging: list[Imaging]) -> list[Section]:
+    def scores(part: Findings) -> list[Table | Picture]:
         general, *by_class = _tables.metrics(part)
         figures = _figures.performance(part)
         return [general, *_tables.comparisons(part), *figures, *by_class]
@@ -56,7 +56,7 @@ def _data_url(block: Table | Picture) -> str:
 
 
 def write_html(
-    study: Study, path: Path, title: str | None, scans: bool, ids: bool
+    study: Findings, path: Path, title: str | None, scans: bool, ids: bool
 ) -> Path:
     """Render the page; Jinja escapes all that comes from the user."""
     study = shareable(study)
@@ -89,7 +89,7 @@ def write_html(
             attrition=_words.attrition,
             size=_words.size,
             rare_classes=rare_classes(study),
-            n_units=int(units(study._ranked).max()) + 1,
+            n_units=int(units(study.ranked).max()) + 1,
             sections=[
                 s for s in sections if s.blocks or (browsed and s.name == "maps")
             ],
@@ -102,7 +102,7 @@ def write_html(
     return path
 
 
-def write_parts(study: Study, folder: Path) -> list[Path]:
+def write_parts(study: Findings, folder: Path) -> list[Path]:
     """Write each table and figure to a file whose name owes nothing to the user."""
     study, paths = shareable(study), []
     sections = _sections(study, [Imaging(study, name) for name in study.maps])

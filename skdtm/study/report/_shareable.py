@@ -7,12 +7,12 @@ from typing import Any
 import pandas as pd
 
 from skdtm.io import is_number
-from skdtm.study._study import Study
+from skdtm.study._privacy import MIN_GROUP
 from skdtm.study.plan._outcomes import Classes
-from skdtm.study.results._privacy import MIN_GROUP
+from skdtm.study.results._findings import Findings
 
 
-def shareable(study: Study) -> Study:
+def shareable(study: Findings) -> Findings:
     """Return the study without its rare terms, and with its rare classes unnamed."""
     # A number stays, as a point on the scale that cuts are named by.
     parts = [rare_classes(part) for part in (study, study.outside or study)]
@@ -21,17 +21,17 @@ def shareable(study: Study) -> Study:
     return _without(study, {x: f"(rare class {i})" for i, x in enumerate(words, 1)})
 
 
-def rare_classes(study: Study) -> list[Any]:
+def rare_classes(study: Findings) -> list[Any]:
     """List the classes that fewer than five held-out patients have."""
     if not isinstance(study.outcome, Classes):
         return []
-    sizes = study._ranked.groupby("observed")["patient"].nunique()
+    sizes = study.ranked.groupby("observed")["patient"].nunique()
     return [x for x in study.outcome.labels if sizes.get(x, 0) < MIN_GROUP]
 
 
-def _without(study: Study, names: dict[str, str]) -> Study:
+def _without(study: Findings, names: dict[str, str]) -> Findings:
     def common(table: pd.DataFrame) -> pd.DataFrame:
-        rare = study.settings.get("rare_terms", [])
+        rare = study.settings["rare_terms"]
         return table[~table["term"].isin(rare)] if len(table) else table
 
     outcome, predictions = study.outcome, study.predictions

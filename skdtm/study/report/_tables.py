@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from skdtm.study._study import Study
+from skdtm.study._privacy import MIN_GROUP
 from skdtm.study.plan._cohort import KEPT
 from skdtm.study.plan._outcomes import Classes
 from skdtm.study.report._blocks import Cell, Table, number, p_value, records, span
 from skdtm.study.report._words import NOTABLE_SMD, count, is_general, metric_label
 from skdtm.study.results._describe import MAX_DESCRIBED
-from skdtm.study.results._privacy import MIN_GROUP
+from skdtm.study.results._findings import Findings
 from skdtm.study.results._ratios import with_coefficients
 
 MAX_TERMS = 30
@@ -42,7 +42,7 @@ def _estimate(row: Any) -> Cell:
     return Cell(number(row.value), span(row))
 
 
-def cohort(study: Study) -> list[Table]:
+def cohort(study: Findings) -> list[Table]:
     """Set those analysed beside those left out."""
     data = study.cohort
     sizes = {group: count(study, group) for group in data["group"].unique()}
@@ -62,7 +62,7 @@ def cohort(study: Study) -> list[Table]:
             text = f"{row.median:.4g} ({row.q1:.4g} to {row.q3:.4g})"
         elif np.isfinite(row.count):
             text = f"{row.count:,.0f} ({row.count / total:.0%})"
-        elif np.isfinite(most := getattr(row, "at_most", np.nan)):
+        elif np.isfinite(most := row.at_most):
             text = f"under {most:,.0f} (<{most / total:.0%})"
         else:
             text = "too few"
@@ -89,7 +89,7 @@ def cohort(study: Study) -> list[Table]:
     return [Table("cohort", "Patients", caption, data, [Cell(""), *groups], rows)]
 
 
-def metrics(study: Study) -> list[Table]:
+def metrics(study: Findings) -> list[Table]:
     """Give the general metrics, and fold away those of single classes."""
     general = study.metrics["metric"].map(is_general)
     tables = []
@@ -115,7 +115,7 @@ def metrics(study: Study) -> list[Table]:
     return tables
 
 
-def comparisons(study: Study) -> list[Table]:
+def comparisons(study: Findings) -> list[Table]:
     """Hold each model against its baseline."""
     data = study.compare()
     rows = [
@@ -136,7 +136,7 @@ def comparisons(study: Study) -> list[Table]:
     return [Table("comparisons", "Against the baseline", caption, data, header, rows)]
 
 
-def ratios(study: Study) -> list[Table]:
+def ratios(study: Findings) -> list[Table]:
     """Set the ratios with and without imaging side by side."""
     data = study.odds_ratios
     if data.empty:
@@ -158,7 +158,7 @@ def ratios(study: Study) -> list[Table]:
         " A level in brackets is compared with the level not listed. Ratios describe "
         "associations, not causes."
     )
-    if study.settings.get("rare_terms"):
+    if study.settings["rare_terms"]:
         caption += f" Levels of fewer than {MIN_GROUP} patients are not shown."
     title = f"{'; '.join(headings.values())}, per unit, with 95% intervals"
     data = data.assign(heading=shown["kind"].map(headings))
@@ -175,7 +175,7 @@ def ratios(study: Study) -> list[Table]:
     ]
 
 
-def proportional_odds(study: Study) -> list[Table]:
+def proportional_odds(study: Findings) -> list[Table]:
     """Show whether one odds ratio serves for every cut of the scale."""
     data = study.proportional_odds
     if data.empty:
@@ -209,7 +209,7 @@ def proportional_odds(study: Study) -> list[Table]:
     return [Table("proportional_odds", title, caption, data, header, rows)]
 
 
-def subgroups(study: Study) -> list[Table]:
+def subgroups(study: Findings) -> list[Table]:
     """Give the leading metrics within subgroups."""
     data = study.subgroups
     if data.empty:
@@ -236,7 +236,7 @@ def subgroups(study: Study) -> list[Table]:
     return [Table("subgroups", "By subgroup", caption, data, header, rows)]
 
 
-def referral(study: Study, names: Sequence[str]) -> list[Table]:
+def referral(study: Findings, names: Sequence[str]) -> list[Table]:
     """Show the accuracy that is left after referring uncertain cases."""
     if not isinstance(study.outcome, Classes):
         return []

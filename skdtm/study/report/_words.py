@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from skdtm.exceptions import listing
-from skdtm.study._study import Study
+from skdtm.study._privacy import MIN_GROUP, too_few
 from skdtm.study.plan._cohort import KEPT, NO_OUTCOME, NO_SCAN
 from skdtm.study.plan._outcomes import Classes, Survival
 from skdtm.study.report._blocks import Cell, number, p_value, span
-from skdtm.study.results._privacy import MIN_GROUP, too_few
+from skdtm.study.results._findings import Findings
 from skdtm.study.results._scoring import holm
 
 NOTABLE_SMD = 0.25
@@ -57,7 +57,7 @@ def is_general(metric: str) -> bool:
     return metric in _METRICS
 
 
-def metric_label(study: Study, metric: str) -> Cell:
+def metric_label(study: Findings, metric: str) -> Cell:
     """Name a metric, with a hint on how to read it."""
     outcome = study.outcome
     if metric not in _METRICS:
@@ -94,7 +94,7 @@ class Answer:
     gain: np.ndarray
 
 
-def answers(study: Study) -> tuple[str, list[Answer]]:
+def answers(study: Findings) -> tuple[str, list[Answer]]:
     """Ask the study's question, and answer it for each model that it concerns."""
     question, names = _question(study.models)
     tests = pd.concat([_leading_test(study, name) for name in names], ignore_index=True)
@@ -117,12 +117,12 @@ def _question(models: dict[str, dict[str, Any]]) -> tuple[str, list[str]]:
     return "Do the scans alone predict better than the table?", imaging
 
 
-def _leading_test(study: Study, name: str) -> pd.DataFrame:
+def _leading_test(study: Findings, name: str) -> pd.DataFrame:
     table = study.compare(name)
     return table[table["metric"].isin(["nll", "c_index", "mse"])][:1]
 
 
-def _answer(study: Study, test: Any, n_tests: int) -> Answer:
+def _answer(study: Findings, test: Any, n_tests: int) -> Answer:
     direction = 1 if test.metric == "c_index" else -1
     gain = direction * np.array([test.difference, test.ci_low, test.ci_high])
     tone = "better" if gain[0] > 0 else "worse"
@@ -176,23 +176,23 @@ def _answer(study: Study, test: Any, n_tests: int) -> Answer:
     return Answer(test.model, tone, headline, sentences, gain)
 
 
-def _pair(study: Study, test: Any, metric: str) -> str:
+def _pair(study: Findings, test: Any, metric: str) -> str:
     a, b = (number(study.draws[m][metric][0]) for m in (test.model, test.against))
     return f"{metric_label(study, metric).text} was {a}, against {b}"
 
 
-def count(study: Study, group: str) -> int | None:
+def count(study: Findings, group: str) -> int | None:
     """Count the rows analysed, or left out for a reason; None if of few patients."""
     left_out = study.excluded
     if group == KEPT:
-        n, patients = study.settings["n_rows"] - len(left_out), study._ranked["patient"]
+        n, patients = study.settings["n_rows"] - len(left_out), study.ranked["patient"]
     else:
         rows = left_out[left_out["reason"] == group]
-        n, patients = len(rows), rows["patient" if "patient" in rows else "id"]
+        n, patients = len(rows), rows["patient"]
     return None if too_few(patients) else n
 
 
-def size(study: Study, group: str = KEPT) -> str:
+def size(study: Findings, group: str = KEPT) -> str:
     """Say how many were analysed, or left out for a reason."""
     if (n := count(study, group)) is None:
         return f"fewer than {MIN_GROUP} patients"
@@ -200,7 +200,7 @@ def size(study: Study, group: str = KEPT) -> str:
     return f"{n:,} {unit}s"
 
 
-def attrition(study: Study) -> list[str]:
+def attrition(study: Findings) -> list[str]:
     """Say who was left out, and how they differ from those analysed."""
     items = []
     counts = study.excluded["reason"].value_counts()
@@ -227,7 +227,7 @@ def attrition(study: Study) -> list[str]:
     return items
 
 
-def _event_shares(study: Study, group: str) -> str:
+def _event_shares(study: Findings, group: str) -> str:
     """Compare how often the event happened in a group and in those analysed."""
     outcome = study.outcome
     if not isinstance(outcome, Classes) or outcome.kind == "nominal":

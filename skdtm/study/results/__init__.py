@@ -1,1 +1,1 @@
-"""From held-out predictions to the tables of a study."""
+"""Turn the folds' predictions into scores, ratios and tables."""

@@ -1,53 +1,51 @@
-"""Turn the finished folds into a Study."""
+"""Turn the finished folds into findings."""
 
-import inspect
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
-from sklearn.pipeline import Pipeline
 
-from skdtm.exceptions import listing
-from skdtm.study._study import Study
+from skdtm.study._privacy import patient_codes, rare_terms
 from skdtm.study.plan._candidates import Candidate
-from skdtm.study.plan._cohort import KEPT, Cohort
+from skdtm.study.plan._cohort import KEPT
+from skdtm.study.plan._columns import readable
 from skdtm.study.plan._outcomes import Classes
+from skdtm.study.plan._plan import Plan
+from skdtm.study.plan._selection import Selection
 from skdtm.study.plan._splits import Fold
 from skdtm.study.results import _scoring
-from skdtm.study.results._describe import as_levels, describe, readable
-from skdtm.study.results._privacy import patient_codes, rare_terms
+from skdtm.study.results._describe import as_levels, describe
+from skdtm.study.results._findings import Findings
+from skdtm.study.results._methods import model_record
 from skdtm.study.results._ratios import adjusted_ratios, brant_test
-from skdtm.study.run._folds import Plan, Results
+from skdtm.study.run._folds import Results
 from skdtm.study.run._maps import join_maps, read_scans
+
+F = TypeVar("F", bound=Findings)
 
 _SUMMARY = ["term", "coef", "se", "ratio", "ci_low", "ci_high", "p"]
 _AUTO_SUBGROUPS, _SUBGROUP_LEVELS = 4, 6
-# Set by the study itself, or without effect on results.
-_UNREPORTED = {"verbose", "n_jobs", "cross_fit", "n_imputations", "classes", "device"}
-_WORD = re.compile(r"[\w +-]{1,40}")
 
 
 @dataclass
 class Assembly:
-    """A plan with its results, and the rows as given, with each one's `status`."""
+    """A plan with its results, and what else the findings tell of."""
 
     plan: Plan
     results: Results
-    given: Cohort
-    status: np.ndarray
-    features: list[str]
+    selection: Selection
     subgroups: Sequence[str] | None
     flags: pd.DataFrame
     settings: dict[str, Any]
 
     def __post_init__(self) -> None:
+        self.given = self.selection.given
         self.results = _without_repeated_baselines(self.results)
 
-    def study(self, outside: bool = False) -> Study:
-        """Build the study of the cross-validation, or of the outside cohort."""
+    def build(self, kind: type[F], outside: bool = False) -> F:
+        """Build the findings of the cross-validation, or of the outside cohort."""
         plan, side = self.plan, (self.given.who["outside"] == outside).to_numpy()
         folds = {i: f for i, f in enumerate(plan.folds) if f.outside == outside}
         predictions = pd.concat(
@@ -65,10 +63,8 @@ class Assembly:
         # Its predictions differ only between folds, so this slope means nothing.
         draws[null].pop("calibration_slope", None)
 
-        table, status = (
-            readable(self.given.X.loc[side, self.features]),
-            self.status[side],
-        )
+        table = readable(self.given.X.loc[side, self.selection.table.columns])
+        status = self.selection.status[side]
         outcome = self._outcome_columns(side)
         patients = self._patients(side, status == KEPT)
         who = self.given.who[side].assign(reason=status, patient=patients)
@@ -84,9 +80,9 @@ class Assembly:
         }
         labels = _subgroup_labels(table[kept], self.subgroups)
         has_outside = not outside and plan.folds[-1].outside
-        return Study(
+        return kind(
             outcome=plan.outcome,
-            models={c.name: _record(c) for c in self.results},
+            models={c.name: model_record(c) for c in self.results},
             settings=self.settings | settings,
             predictions=predictions,
             draws=draws,
@@ -102,7 +98,7 @@ class Assembly:
             flags=self.flags,
             history=self._history(folds),
             maps={c.name: m for c in self.results if (m := self._maps(c, folds))},
-            outside=self.study(outside=True) if has_outside else None,
+            outside=self.build(kind, outside=True) if has_outside else None,
         )
 
     def _patients(self, side: np.ndarray, kept: np.ndarray) -> np.ndarray:
@@ -248,41 +244,3 @@ def _thirds(column: pd.Series) -> pd.Series:
     edges = [f"{cut:.6g}" for cut in cuts]
     names = [f"≤ {edges[0]}", *[" to ".join(edges)] * (len(cuts) - 1), f"> {edges[-1]}"]
     return pd.cut(column, [-np.inf, *cuts, np.inf], labels=names)
-
-
-def _record(candidate: Candidate) -> dict[str, Any]:
-    return {
-        "role": candidate.role,
-        "baseline": candidate.baseline and candidate.baseline.name,
-        "same_model": candidate.same,
-        "columns": candidate.columns if candidate.reads_table else candidate.scans,
-        "scans": candidate.scans,
-        "settings": _settings(candidate.estimator),
-    }
-
-
-def _settings(value: Any) -> str:
-    """Write a model's own settings, without any that could be a path or data."""
-    if isinstance(value, Pipeline):
-        return " → ".join(_settings(step) for _, step in value.steps)
-    if hasattr(value, "get_params") and not isinstance(value, type):
-        defaults = inspect.signature(type(value)).parameters
-        changed = [
-            f"{name}={text}"
-            for name, setting in value.get_params(deep=False).items()
-            if name not in _UNREPORTED
-            and (text := _settings(setting))
-            != _settings(getattr(defaults.get(name), "default", None))
-        ]
-        return f"{type(value).__name__}({', '.join(changed)})"
-    if isinstance(value, dict):
-        pairs = (f"{_settings(k)}: {_settings(v)}" for k, v in value.items())
-        return "{" + listing(pairs) + "}"
-    if isinstance(value, list | tuple):
-        return f"[{listing(map(_settings, value))}]"
-    if isinstance(value, str):
-        return repr(value) if _WORD.fullmatch(value) else "<text>"
-    plain = value is None or isinstance(value, int | np.number)
-    if isinstance(value, float):
-        return f"{value:.4g}"
-    return str(value) if plain else f"<{type(value).__name__}>"

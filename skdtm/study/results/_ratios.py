@@ -8,10 +8,9 @@ import pandas as pd
 import torch
 from scipy.stats import chi2
 from sklearn.base import clone
-from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
-from skdtm._wrappers import layers, transformers
+from skdtm._wrappers import steps_before, transformers
 from skdtm.exceptions import SeparationWarning
 from skdtm.models import DTMClassifier, Solver, class_bases, find_gaps, impute
 from skdtm.preprocessing import TableEncoder
@@ -42,12 +41,11 @@ def adjusted_ratios(
     ):
         return None
     table: Any = X[candidate.columns]
-    for layer in layers(candidate.estimator):
-        for step in transformers(layer) if isinstance(layer, Pipeline) else ():
-            # Intervals do not hold for terms that were chosen by the outcome.
-            if get_tags(step).target_tags.required:
-                return None
-            table = clone(step).fit_transform(table, y)
+    for step in transformers(steps_before(candidate.estimator)):
+        # Intervals do not hold for terms that were chosen by the outcome.
+        if get_tags(step).target_tags.required:
+            return None
+        table = clone(step).fit_transform(table, y)
     if not isinstance(table, pd.DataFrame):
         return None
     table = _with_gaps(table, X)

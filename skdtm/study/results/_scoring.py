@@ -14,8 +14,8 @@ from skdtm.metrics import (
     mean_of_defined,
     pooled_delong,
 )
+from skdtm.study._privacy import patient_codes, too_few
 from skdtm.study.plan._outcomes import Classes, Outcome, ranks
-from skdtm.study.results._privacy import patient_codes, too_few
 from skdtm.study.results._ranking import with_ranks
 
 Draws = dict[str, dict[str, np.ndarray]]

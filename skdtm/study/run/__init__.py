@@ -1,1 +1,1 @@
-"""Fit the folds."""
+"""Fit each model on each fold, or read that fold from disk."""

@@ -17,6 +17,8 @@ import sklearn
 import torch
 from scipy import stats
 
+from skdtm.io import Source, as_scan, has_no_scan, scan_digest, scan_key
+
 # Code is pinned only by the version of a library. Any other function or class may
 # read helpers, globals and files that no inspection is sure to find.
 _LIBRARIES = {
@@ -52,6 +54,20 @@ def environment() -> list[Any]:
 def fingerprint(value: Any) -> str:
     """Digest estimators, columns and plain values, alike in every process."""
     return hashlib.sha256(repr(_content(value, ())).encode()).hexdigest()[:24]
+
+
+def scan_contents(column: pd.Series) -> pd.Series:
+    """Replace each scan by text that changes with its voxels or its geometry."""
+
+    def content(cell: Any) -> str:
+        if has_no_scan(cell):
+            return ""
+        scan = as_scan(cell)
+        if not isinstance(scan, Path):
+            return repr(scan_key(cell))
+        return f"{scan_digest(cell)} {Source(scan).header.affine.tolist()}"
+
+    return column.map(content)
 
 
 def _content(value: Any, parents: tuple[int, ...]) -> Any:

@@ -10,9 +10,10 @@ from sklearn.dummy import DummyClassifier
 
 from skdtm._wrappers import unwrap
 from skdtm.exceptions import TrainingError
+from skdtm.study.plan._inner import PATIENT, fit_by_patient
 from skdtm.study.plan._outcomes import Classes, Outcome
-from skdtm.study.run._inner import PATIENT, fit_by_patient
-from skdtm.study.run._maps import MapRequest, explain_fold
+from skdtm.study.plan._plan import MapRequest
+from skdtm.study.run._maps import explain_fold
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Explain held-out patients while their fold's model exists, and keep little."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -16,18 +16,9 @@ from skdtm.models import NetworkEstimator
 from skdtm.nn import ConvBackbone
 from skdtm.preprocessing import as_frame
 from skdtm.study.plan._outcomes import Classes, Outcome
+from skdtm.study.plan._plan import MapRequest
 
-MAX_EXPLAINED = 120
 _MAP_SIDE, _OVERLAY_SIDE, _SCAN_SIDE = 24, 48, 96
-
-
-@dataclass(frozen=True)
-class MapRequest:
-    """Which held-out `rows` to explain; `mean_scan` if they are enough patients."""
-
-    explainer: Callable[[Any], Any] | str
-    rows: np.ndarray
-    mean_scan: bool
 
 
 def explain_fold(
@@ -97,17 +88,13 @@ def read_scans(fold: dict[str, Any], X: pd.DataFrame) -> np.ndarray:
     if "scans" in fold:
         return fold["scans"][: len(X)]
     loader = ScanLoader()
-    loader.grid_ = Grid(**{key: _tuples(value) for key, value in fold["grid"].items()})
+    loader.grid_ = Grid(**fold["grid"])
     loader.scalings_ = [Scaling(**fold["scaling"])]
     fine = np.minimum(loader.grid_.shape, _SCAN_SIDE)
     if X.empty:
         return np.zeros((0, *fine), np.float32)
     stack = loader.load(X[[fold["image"]]], X[fold["mask"]] if "mask" in fold else None)
     return np.stack([resize(stack[np.array([i])][0, 0], fine) for i in range(len(X))])
-
-
-def _tuples(value: Any) -> Any:
-    return tuple(map(_tuples, value)) if isinstance(value, list) else value
 
 
 def _default_explainer(model: Any) -> Callable[[Any], Any]:

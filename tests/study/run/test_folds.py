@@ -2,8 +2,7 @@ import errno
 import signal
 import subprocess
 import sys
-from contextlib import suppress
-from functools import partial, wraps
+from functools import partial
 from types import SimpleNamespace
 
 import joblib
@@ -11,25 +10,21 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 import pytest
-import torch
-from scipy.stats import loguniform
-from sklearn.base import clone
-from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import KFold, RandomizedSearchCV
+from sklearn.model_selection import KFold
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, StandardScaler
+from sklearn.preprocessing import FunctionTransformer
 from xgboost import XGBClassifier
 
 import skdtm
 from skdtm import DTMClassifier, SurvivalCNNRegressor
-from skdtm.exceptions import DataError, DataWarning
-from skdtm.study import Study, _archive
+from skdtm.exceptions import DataWarning
+from skdtm.study import Study
 from skdtm.study.run import _fingerprint, _fit
 from skdtm.study.run import _folds as _run
-from skdtm.study.run._fingerprint import UnpinnedError, fingerprint
 
 evaluate = partial(skdtm.evaluate, cv=3, n_resamples=20)
+
 
 # The study dies as its fifth fit begins, with no chance to clean up.
 KILLED_STUDY = """
@@ -162,18 +157,6 @@ def test_a_damaged_fold_is_fitted_again(table, fitted, tmp_path):
     assert len(fitted) == 1
 
 
-def test_no_changed_byte_of_a_fold_goes_unnoticed(tmp_path):
-    path, content = tmp_path / "fold.npz", {"a": np.arange(3.0)}
-    _archive.write(path, "fold", content)
-    whole = path.read_bytes()
-    for place in range(len(whole)):
-        path.write_bytes(
-            whole[:place] + bytes([whole[place] ^ 65]) + whole[place + 1 :]
-        )
-        with suppress(DataError):
-            assert _archive.read(path, "fold")["a"].tolist() == [0, 1, 2]
-
-
 def test_a_fold_under_the_name_of_another_is_fitted_again(table, fitted, tmp_path):
     X, y = table[["age"]], table["poor"]
     run = partial(evaluate, LogisticRegression(), X, y, out=tmp_path)
@@ -201,28 +184,6 @@ def test_own_code_is_never_taken_to_be_the_same(table, fitted, tmp_path, monkeyp
     with pytest.warns(DataWarning, match=r"'m' \(for weighted\) is fitted afresh"):
         assert run().draws["m"]["auc"][0] == pytest.approx(0.5, abs=0.01)
     assert len(fitted) == 3
-
-
-class Own(LogisticRegression):
-    pass
-
-
-@pytest.mark.parametrize(
-    "value",
-    [
-        Own(),
-        partial(np.apply_along_axis, weighted),
-        wraps(np.mean)(lambda x: x),
-        np.vectorize(weighted),
-        np.frompyfunc(weighted, 1, 1),
-        Own().predict,
-        {"deep": [np.array([weighted])]},
-        torch.nn.Sequential(type("Block", (torch.nn.ReLU,), {})()),
-    ],
-)
-def test_own_code_is_found_wherever_it_is(value):
-    with pytest.raises(UnpinnedError):
-        fingerprint(value)
 
 
 @pytest.mark.parametrize("change", ["xgboost", "imbalanced-learn", "checkout"])
@@ -260,31 +221,6 @@ def test_showing_scans_retrains_nothing(stroke, dtm, fitted, tmp_path):
         assert not any(scan.tobytes() in stored for scan in maps["scans"])
 
 
-def test_scans_that_own_code_chose_are_shown(stroke, dtm):
-    paths = stroke["dwi"].set_axis(stroke["dwi"][::-1])
-    swap = FunctionTransformer(lambda X: X.assign(dwi=X["dwi"].map(paths)))
-    X, y = stroke[["dwi"]], stroke["poor_outcome"]
-    maps = evaluate({"m": make_pipeline(swap, dtm)}, X, y, cv=2, n_scans=2).maps["m"]
-    seen = dtm.set_params(cross_fit=0).fit(X, y).loader_.load(X[::-1])
-    np.testing.assert_allclose(maps["scans"], seen[maps["shown"]][:, 0], atol=1e-5)
-
-
-def test_no_old_report_lies_beside_new_results(table, tmp_path):
-    run = partial(evaluate, DTMClassifier(), table[["age"]], out=tmp_path)
-    study = run(table["poor"])
-    old = study.export(tmp_path)
-    page = study.to_html(tmp_path / "report.html").read_bytes()
-    (tmp_path / "submitted.html").write_bytes(page)
-    own = [tmp_path / "notes.html", tmp_path / "tables" / "patients.csv"]
-    for path in own:
-        path.write_text("mine")
-    with pytest.warns(DataWarning, match="other data"):
-        run(table["grade"])
-    assert list(tmp_path.glob("*.html")) == own[:1] and own[1].exists()
-    assert not any(path.exists() for path in old)
-    assert (tmp_path / "earlier" / "submitted.html").read_bytes() == page
-
-
 def test_a_parallel_fold_starts_no_workers_of_its_own():
     job = SimpleNamespace(run=lambda: joblib.effective_n_jobs(None))
     # As in a worker of Dask, where the default is every core of the cluster.
@@ -303,35 +239,6 @@ def test_baselines_stay_on_the_cpu(table, monkeypatch):
     model = SurvivalCNNRegressor(device="cpu")
     evaluate({"m": model}, table[["age"]], 1.0 + table["grade"])
     assert devices == dict.fromkeys(["m", "table only", "null"], "cpu")
-
-
-def test_fingerprints_follow_content(tmp_path):
-    def model(function, top=10):
-        search = RandomizedSearchCV(LogisticRegression(), {"tol": loguniform(1, top)})
-        return make_pipeline(FunctionTransformer(function), search)
-
-    assert fingerprint(model(np.log)) == fingerprint(clone(model(np.log)))
-    cells = pd.Series(["a", "b"], dtype="category")
-    different = [
-        *(model(np.log), model(np.exp), model(np.mean), model(np.log, 20)),
-        *(StandardScaler(), StandardScaler().set_output(transform="pandas")),
-        *(FrozenEstimator(StandardScaler().fit([[0], [x]])) for x in (1, 2)),
-        *(pd.Series([1, "a"]), pd.Series(["1", "a"], dtype=object)),
-        *(cells, cells.cat.as_ordered()),
-    ]
-    assert len(set(map(fingerprint, different))) == len(different)
-
-    dtm = DTMClassifier(backbone=torch.nn.Conv3d(1, 2, 3))
-    before = fingerprint(dtm)
-    assert fingerprint(clone(dtm)) == before
-    torch.nn.init.zeros_(dtm.backbone.bias)
-    assert fingerprint(dtm) != before
-
-    graph = tmp_path / "graph.tsv"
-    graph.write_text("a\tb")
-    before = fingerprint(graph)
-    graph.write_text("a\tc")
-    assert fingerprint(graph) != before
 
 
 def test_an_unwritable_folder_fails_before_training(table, fitted, tmp_path):

@@ -16,8 +16,8 @@ from sklearn.preprocessing import OneHotEncoder
 
 import skdtm
 from skdtm import DTMClassifier
-from skdtm.cli._train import describe_study
 from skdtm.exceptions import DataError
+from skdtm.study import describe_study
 
 evaluate = partial(skdtm.evaluate, cv=2, n_resamples=10)
 pytestmark = [

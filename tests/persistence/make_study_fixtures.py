@@ -7,7 +7,7 @@ from pathlib import Path
 
 from skdtm import DTMClassifier, SurvivalCNNRegressor, evaluate, survival_target
 from skdtm.datasets import make_stroke_cohort
-from skdtm.study._archive import FORMAT
+from skdtm.persistence._migrate_study import FORMAT
 
 cohort = make_stroke_cohort(50, shape=(8, 8, 8), random_state=0).frame
 X, grade = cohort[["dwi", "age", "sex"]], cohort["mrs"].clip(2, 4)
@@ -18,7 +18,7 @@ studies = {
     "survival": (SurvivalCNNRegressor(), X[["age"]][:24], time[:24], {}),
 }
 for name, (model, table, y, options) in studies.items():
-    path = Path(__file__).with_name(f"{name}_format_{FORMAT}.npz")
+    path = Path(__file__).parent / f"fixtures/studies/{name}_format_{FORMAT}.npz"
     if not path.exists():
         study = evaluate(model, table, y, cv=2, n_resamples=5, verbose=False, **options)
         study.save(path)

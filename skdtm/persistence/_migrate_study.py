@@ -1,0 +1,42 @@
+"""Bring a study from an earlier format to the current one."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from skdtm.persistence._decode import from_levels
+
+# Raise this when a change stops older versions from reading new files, and add a step
+# below. tests/persistence/fixtures/studies holds files of each format.
+FORMAT = 2
+
+
+def study_from_1(text: bytes, arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    """Read format 1, which had a codec of its own."""
+
+    def unpack(node: dict[str, Any]) -> Any:
+        if "$array" in node:
+            return arrays[node["$array"]]
+        if "$levels" in node:
+            return from_levels([node["$levels"], node["codes"]])
+        return pd.DataFrame(dict(node["$frame"])) if "$frame" in node else node
+
+    return _fields_from_1(json.loads(text, object_hook=unpack))
+
+
+def _fields_from_1(study: dict[str, Any]) -> dict[str, Any]:
+    """Ranks were not levelled, nothing rare was hidden, and only groups were linked."""
+    study["draws"] = {
+        model: dict(zip(metrics, draws, strict=True))
+        for model, metrics, draws in study["draws"]
+    }
+    linked_by = ["group"] if "group" in study["predictions"] else []
+    study["settings"] |= {"levelled_by": None, "rare_terms": [], "linked_by": linked_by}
+    ids = study["excluded"]["id"].map(str)
+    study["excluded"]["patient"] = pd.factorize(ids)[0]
+    study["cohort"]["at_most"] = np.nan
+    study["outside"] = study["outside"] and _fields_from_1(study["outside"])
+    return study

@@ -1,0 +1,139 @@
+"""Who can be analysed. Studies, `skdtm check` and `skdtm fit` all start here."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from skdtm._wrappers import final_estimator, parameters
+from skdtm.exceptions import DataError, listing
+from skdtm.io import has_no_scan, is_scan_column
+from skdtm.models import NetworkEstimator
+from skdtm.preprocessing import TableEncoder
+from skdtm.study.plan._candidates import Candidate, traits, user_candidate
+from skdtm.study.plan._cohort import (
+    KEPT,
+    NO_OUTCOME,
+    NO_SCAN,
+    Cohort,
+    id_columns,
+    link_patients,
+    read_rows,
+)
+from skdtm.study.plan._columns import readable
+from skdtm.study.plan._outcomes import Outcome
+from skdtm.study.plan._target import read_outcome
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The rows as `given`, the `status` of each, and the user's `models`.
+
+    `reserved` names the columns of scans and IDs, which are no part of the table.
+    """
+
+    given: Cohort
+    status: np.ndarray
+    models: list[Candidate]
+    reserved: list[str]
+
+    @cached_property
+    def kept(self) -> Cohort:
+        """The rows that every model can use."""
+        return self.given.take(self.status == KEPT)
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """The features of those rows, but for an outside cohort's."""
+        return readable(self.kept.X[self.kept.inside].drop(columns=self.reserved))
+
+    def outcome(
+        self, ordinal: bool | None = None, cut: Any = None
+    ) -> tuple[Outcome, np.ndarray]:
+        """Return the kind of outcome, and the y of the rows kept."""
+        estimators = [model.estimator for model in self.models]
+        return read_outcome(
+            self.kept.outcome, estimators, self.kept.inside, ordinal, cut
+        )
+
+    def linked(self) -> Cohort:
+        """Return the rows kept, with those of one patient or group marked as such."""
+        images = sorted({column for model in self.models for column in model.images})
+        return link_patients(self.kept, images, self.reserved)
+
+    def __str__(self) -> str:
+        counts = pd.Series(self.status).value_counts()
+        reasons = "".join(f", {n} have {why}" for why, n in counts.drop(KEPT).items())
+        return f"Of {len(self.status)} rows, {counts[KEPT]} are usable{reasons}."
+
+
+def select_patients(
+    models: Mapping[str, Any],
+    X: Any,
+    y: Any,
+    groups: Any = None,
+    test: Sequence[Any] | None = None,
+) -> Selection:
+    """Give each model its columns, and find the rows that all of them can use."""
+    own = [parameters(final_estimator(model)).get("group") for model in models.values()]
+    ids = [name for name in [groups, *own] if isinstance(name, str)]
+    given = read_rows(X, y, ids[0] if groups is None and ids else groups, test)
+    ids += id_columns(given, ids)
+    scans = [name for name in given.X.columns if is_scan_column(given.X[name])]
+    chosen = [
+        user_candidate(n, model, given.X, scans, ids) for n, model in models.items()
+    ]
+    return Selection(given, _statuses(given, chosen), chosen, [*scans, *ids])
+
+
+def _statuses(cohort: Cohort, models: Sequence[Candidate]) -> np.ndarray:
+    """Say of each row that it is analysed, or why it is left out of every model."""
+    status = np.full(len(cohort.X), KEPT, dtype=object)
+    needed = {
+        column
+        for model in models
+        if not (kind := traits(model.final)) or kind.needs_scans
+        for column in model.scans
+    }
+    for column in needed:
+        status[[has_no_scan(cell) for cell in cohort.X[column]]] = NO_SCAN
+    status[cohort.outcome.isna().any(axis=1)] = NO_OUTCOME
+    for side, rows in pd.Series(status).groupby(cohort.who["outside"]):
+        if KEPT not in rows.to_numpy():
+            reasons = listing(
+                f"{n} with {why}" for why, n in rows.value_counts().items()
+            )
+            raise DataError(
+                f"No patient of {'test' if side else 'X'} is left: {reasons}."
+            )
+    return status
+
+
+def check_table(X: pd.DataFrame, models: Sequence[Candidate]) -> None:
+    """Report a faulty cell now, and not once the fold that holds it out has trained."""
+    for model in models:
+        if isinstance(model.estimator, NetworkEstimator):
+            TableEncoder().fit(X[model.estimator.describe(X[model.columns]).table])
+
+
+def check_scans(X: pd.DataFrame, models: Sequence[Candidate]) -> None:
+    """Read every scan before training starts, so that one error lists all faults.
+
+    The loaders are thrown away. What they decoded stays cached for the folds.
+    """
+    for model in models:
+        if model.images and isinstance(model.final, NetworkEstimator):
+            # A Pipeline may rename the columns, so ask a model of the scans alone.
+            own = parameters(model.final)
+            reader = type(model.final)().set_params(
+                **{key: own[key] for key in ("image_shape", "normalize", "backbone")},
+                image=model.images,
+                mask=own["mask"] if own["mask"] in model.scans else None,
+            )
+            said = reader.describe(X[model.scans])
+            mask = X[said.mask] if said.mask else None
+            loader: Any = said.loader
+            loader.fit(X[said.scans], mask, allow_missing=not said.needs_scans)

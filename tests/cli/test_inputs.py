@@ -1,0 +1,58 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from numpy.testing import assert_allclose
+
+from tests.cli.helpers import CLINICAL, TABLE, rewrite
+
+
+def test_a_resaved_table_gives_the_same_study_and_predictions(stroke, run):
+    table = pd.read_csv(TABLE, sep="\t").assign(age=lambda t: t["age"] + 0.25)
+    table.to_csv("clean.csv", index=False)
+    table.to_excel("book.xlsx", index=False, startrow=2)
+    table.loc[::5, "sex"] = " " + table["sex"].str.lower()
+    text = table.iloc[:, ::-1].rename(columns=str.upper).to_csv(sep=";", decimal=",")
+    Path("windows.csv").write_text(f"Cohort Zürich\n\n{text}", "cp1252", newline="\r\n")
+
+    run(f"fit clean.csv {CLINICAL} --out m.skdtm")
+    results = set()
+    for name in ("clean.csv", "book.xlsx", "windows.csv"):
+        run(f"predict m.skdtm {name} --out p.csv")
+        results.add(Path("p.csv").read_text())
+    assert len(results) == 1
+    first, second = (
+        run(f"evaluate {name} {CLINICAL} --cv 2 --out study")
+        for name in ("clean.csv", "windows.csv")
+    )
+    assert first == second
+
+
+def test_text_classes_keep_their_order(stroke, run):
+    words = np.array(["Good"] * 3 + ["fair"] * 2 + ["bad"] * 2)
+    rewrite(
+        lambda t: t.assign(word=words[t["mrs"]], code=np.digitize(t["mrs"], [3, 5]))
+    )
+    for target in ("word --classes good,fair,bad", "code"):
+        run(f"fit {TABLE} --target {target} --features age --out m.skdtm")
+        run(f"predict m.skdtm {TABLE} --out {target[:4]}.csv")
+    by_word, by_code = pd.read_csv("word.csv"), pd.read_csv("code.csv")
+    assert list(by_word)[2:5] == ["p_good", "p_fair", "p_bad"]
+    assert_allclose(by_word.iloc[:, 2:5], by_code[["p_0", "p_1", "p_2"]])
+
+
+def test_cuts_are_taken_and_worded_as_typed(stroke, run, fail):
+    line = f"evaluate {TABLE} --features age --cv 2 --out study"
+    for target in ("mrs --classes 0,1,2,3,4,5,6 --cut 2", "'mrs>2'"):
+        run(f"{line} --target {target}")
+        assert "risk of mrs &gt; 2." in Path("study/report.html").read_text("utf-8")
+    assert "needs an --image" in fail(f"{line} --target mrs --show-scans 3")
+
+
+def test_a_table_without_ids(stroke, run):
+    rewrite(lambda t: t.drop(columns="participant_id"))
+    options = f"{TABLE} --no-id --target mrs --missing mrs=0,6 --features age"
+    usable = stroke["mrs"].between(1, 5).sum()
+    assert f"{usable} are usable" in run(f"fit {options} --out m.skdtm")
+    run(f"predict m.skdtm {TABLE} --no-id --out p.csv")
+    assert pd.read_csv("p.csv")["id"].tolist() == list(range(2, 50))

@@ -1,0 +1,83 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.model_selection import (
+    KFold,
+)
+
+import skdtm
+from skdtm import DTMClassifier
+from skdtm.datasets import make_multimodal_cohort
+from skdtm.exceptions import DataError
+from skdtm.io import read_table
+from skdtm.study.report._words import attrition
+from tests.study.helpers import FEATURES, evaluate, rows
+
+
+def test_all_models_lose_the_same_patients_who_are_compared(stroke, dtm):
+    X, y = stroke[["dwi", *FEATURES]].copy(), stroke["poor_outcome"].astype(object)
+    oldest = X["age"].nlargest(6).index
+    X.loc[oldest, "dwi"] = None
+    unknown = X.index.difference(oldest)[:2]
+    y[unknown] = [None, " n/a"]
+    study = evaluate({"dtm": dtm, "table": DTMClassifier()}, X, y)
+
+    reasons = study.excluded.set_index("id")["reason"].to_dict()
+    assert reasons == dict.fromkeys(oldest, "no scan") | dict.fromkeys(
+        unknown, "no outcome"
+    )
+    for name in study.models:
+        assert set(rows(study, name)["id"]) == set(X.index) - set(reasons)
+    assert study.outcome.labels == [0, 1]
+    age = study.cohort[study.cohort["column"] == "age"].set_index("group")
+    assert age.loc["no scan", "median"] == X.loc[oldest, "age"].median()
+    assert age.loc["no scan", "smd"] > 1
+    assert np.isnan(age.loc["no outcome", "median"])  # it would show two patients
+    assert "poor_outcome = 1" not in attrition(study)[1]  # all but one of six had it
+
+
+def test_the_outcome_of_those_without_a_scan_is_compared(stroke, dtm):
+    X, y = stroke[["dwi", "age"]].copy(), np.r_[[1] * 15, [0] * 5, [0, 1] * 14]
+    X.iloc[:20, 0] = None
+    words = attrition(evaluate(dtm, X, y, cv=2))[0]
+    assert "75% had outcome = 1, against 50%" in words
+
+
+@pytest.mark.parametrize("text", [False, True])
+def test_a_column_passed_as_groups_is_no_feature(table, text):
+    patient = pd.Series(np.arange(240) // 8, table.index)
+    X = table[["age"]].assign(who=patient.map("p{}".format) if text else patient)
+    study = evaluate({"m": DTMClassifier()}, X, table["poor"], groups=X["who"])
+    assert study.models["m"]["columns"] == ["age"]
+    assert "who" not in set(study.cohort["column"])
+    by_index = X.set_index("who", drop=False)
+    study = evaluate({"m": DTMClassifier()}, by_index, table["poor"].to_numpy())
+    assert study.models["m"]["columns"] == ["age"]
+
+
+def test_row_numbers_of_two_files_are_not_patients(table, tmp_path):
+    table[:160].to_csv(tmp_path / "a.csv")
+    table[160:].to_csv(tmp_path / "b.csv")
+    a, b = read_table(tmp_path / "a.csv"), read_table(tmp_path / "b.csv")
+    test = b[FEATURES], b["poor"]
+    study = evaluate(DTMClassifier(), a[FEATURES], a["poor"], test=test)
+    assert len(rows(study.outside, "null")) == 80
+
+
+def test_every_unreadable_scan_is_named_before_training(stroke, dtm):
+    X = stroke[["dwi", "age"]].copy()
+    X.iloc[[0, -1], 0] = ["gone.nii.gz", "lost.nii.gz"]
+    with pytest.raises(DataError, match=r"(?s)gone.*lost"):
+        evaluate(dtm, X, stroke["poor_outcome"], cv=KFold(2))
+
+
+def test_fusion_keeps_patients_without_a_scan(tmp_path):
+    data = make_multimodal_cohort(40, shape=(8, 8, 8), missing_rate=0.2, random_state=0)
+    X, y = data.frame[["scan", "age", *data.genes]], np.arange(40) % 2
+    model = skdtm.MultimodalFusionClassifier(
+        "scan", genes=data.genes, gene_graph=data.gene_graph, max_epochs=1
+    )
+    study = evaluate({"m": model}, X, y, cv=2, explainer="auto", out=tmp_path)
+    assert study.excluded.empty and study.models["m"]["same_model"]
+    assert study.maps["m"]["method"] == "AttentionRelevance"
+    assert sorted(study.maps["m"]["rows"]) == np.flatnonzero(X["scan"].notna()).tolist()
