@@ -49,7 +49,7 @@ EXPECTED_FAILURES["ActiveLearningClassifier"] = EXPECTED_FAILURES["CausalCNNClas
 def discover():
     for package in (skdtm.models, skdtm.preprocessing):
         for name, cls in inspect.getmembers(package, inspect.isclass):
-            if issubclass(cls, BaseEstimator):
+            if name in package.__all__ and issubclass(cls, BaseEstimator):
                 yield cls(**QUICK.get(name, {}))
     yield ActiveLearningClassifier(skdtm.models.CausalCNNClassifier(max_epochs=10))
 

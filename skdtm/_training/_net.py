@@ -1,30 +1,33 @@
 """The skorch net that trains one ensemble member."""
 
+import inspect
 import math
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Self
 
+import numpy as np
 import torch
+from sklearn import config_context
+from sklearn.utils import ClassifierTags, Tags
 from skorch import NeuralNet
-from skorch.callbacks import EarlyStopping, EpochTimer
+from skorch.callbacks import Checkpoint, EarlyStopping, PassthroughScoring
 from skorch.history import History
-from skorch.utils import TeeGenerator
-from torch import Tensor
+from torch import Tensor, nn
 
+from skdtm._training._batches import Division, Shuffled, whole
+from skdtm._training._callbacks import Schedule, Watch, named_callbacks
 from skdtm._training._device import repeatable, seeded, without_tf32
-from skdtm._training._optimizer import Optimizer
-from skdtm._training._rows import Rows, Tensors
-from skdtm.exceptions import TrainingError
+from skdtm._training._rows import Rows, Tensors, predict_latents
+from skdtm._training._settings import under
 from skdtm.nn import ConvBackbone, Network, gpu_autocast
 
-Batch = tuple[Tensors, Tensors]
+Link = Callable[[Tensor], Tensor]
 
 _SETTLING_ROWS = 512  # enough to know a feature's mean to a twentieth of its spread
-_MIN_GAIN = 1e-4  # a smaller fall in validation loss does not renew patience
 
 
 @dataclass(frozen=True)
@@ -33,25 +36,18 @@ class Recipe:
 
     Attributes
     ----------
-    max_epochs, batch_size, learning_rate, patience, callbacks
+    max_epochs, batch_size, learning_rate, patience, optimizer, callbacks
         As in the estimators.
-    weight_decay : float
-        AdamW's decay, applied to weight matrices only.
-    cosine : bool
-        Warm up over the first tenth of the epochs, then decay along a cosine.
-    plateau : int or None
-        Halve the learning rate after this many epochs without improvement.
-    clip : float or None
-        Largest norm of the gradient.
-    averaging : float
-        Validate and keep a moving average of the weights over about this many
-        epochs; zero uses the last weights.
-    keep_start : bool
-        Return the starting weights if no epoch improves on them.
-    autocast : bool
-        Compute the whole objective in bfloat16 where torch can, on a GPU that has it.
+    criterion : torch.nn.Module, or its class
+        See `row_losses`.
+    link : callable or None
+        For a classifier, maps latents to logits.
+    n_classes : int
+        Their number.
+    settings : dict
+        skorch's nested parameters.
     float32 : bool
-        Use neither bfloat16 nor TF32 anywhere, whatever `autocast` says.
+        Use neither bfloat16 nor TF32 anywhere.
     augment : callable or None
         Takes a training batch's scans and a generator, and returns altered scans.
     """
@@ -59,34 +55,124 @@ class Recipe:
     max_epochs: int
     batch_size: int
     learning_rate: float
-    patience: int | None = None
-    callbacks: Sequence[Any] = ()
-    weight_decay: float = 0.01
-    cosine: bool = False
-    plateau: int | None = None
-    clip: float | None = None
-    averaging: float = 0.0
-    keep_start: bool = False
-    autocast: bool = False
+    patience: int | None
+    optimizer: Any
+    callbacks: Sequence[Any] | None
+    schedule: Schedule
+    criterion: Any = None
+    link: Link | None = None
+    n_classes: int = 0
+    settings: Mapping[str, Any] = field(default_factory=dict)
     float32: bool = False
     augment: Callable[..., Tensor] | None = None
 
 
-class TrainingNet(NeuralNet):
-    """A skorch net that takes its batches from `Rows` and its loss from the network.
+def row_losses(
+    criterion: nn.Module, link: Link | None, latent: Tensor, targets: Tensors
+) -> Tensor:
+    """Give each row's loss.
 
-    Unlike its parent it lets Ctrl-C through, and once trained it holds only the
-    weights and one history entry per epoch.
+    A classifier's criterion takes logits and class numbers, as torch's own do. Any
+    other takes the latent and all the targets.
     """
+    if link is None:
+        return criterion(latent, targets)
+    logits = link(latent)
+    if "known_logits" in targets:
+        logits = logits + targets["known_logits"]
+    losses = criterion(logits, targets["stratum"])
+    if losses.shape != logits.shape[:1]:
+        raise ValueError(
+            "criterion must take reduction='none', and then give one loss per row."
+        )
+    return losses * targets["class_weight"]
+
+
+class _InterruptError(Exception):
+    """Carries Ctrl-C past skorch, which would swallow it."""
+
+
+class TrainingNet(NeuralNet):
+    """A skorch net that takes its batches from `Rows`, and weighs each row's loss."""
+
+    def __init__(
+        self,
+        module: Network,
+        criterion: Any = nn.Identity,
+        *,
+        link: Link | None = None,
+        n_classes: int = 0,
+        autocast: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(module, criterion, train_split=None, verbose=0, **kwargs)
+        self.link, self.n_classes, self.autocast = link, n_classes, autocast
+
+    @classmethod
+    def train(
+        cls,
+        network: Network,
+        rows: Division,
+        recipe: Recipe,
+        seed: int,
+        device: torch.device,
+        name: str = "",
+        tick: Callable[[], object] | None = None,
+    ) -> Self:
+        """Train a network, calling `tick` after each epoch; `name` tells it apart."""
+        callbacks = _callbacks(recipe, rows, name)
+        generator = torch.Generator().manual_seed(seed + 1)
+        augment = recipe.augment and partial(recipe.augment, generator=generator)
+        settings = {
+            key: value
+            for key, value in recipe.settings.items()
+            if key.startswith(("optimizer__", "criterion__"))
+        }
+        net = cls(
+            network.float(),
+            deepcopy(recipe.criterion),
+            link=recipe.link,
+            n_classes=recipe.n_classes,
+            autocast=recipe.schedule.autocast and not recipe.float32,
+            optimizer=recipe.optimizer,
+            lr=recipe.learning_rate,
+            max_epochs=recipe.max_epochs,
+            batch_size=recipe.batch_size,
+            iterator_train=partial(Shuffled, augment=augment),
+            iterator_valid=whole,
+            callbacks=[
+                *((x, PassthroughScoring(x, None, True)) for x in network.logged),
+                ("watch", Watch(tick)),
+                *callbacks.items(),
+            ],
+            device=device,
+            **settings,
+        )
+        for module in network.modules():
+            if isinstance(module, ConvBackbone):
+                module.allow_bfloat16 &= not recipe.float32
+        with (
+            seeded(seed, device),
+            without_tf32(device) if recipe.float32 else nullcontext(),
+            repeatable(network),
+            torch.enable_grad(),
+            config_context(enable_metadata_routing=False),
+        ):
+            rows = rows.on(device)
+            try:
+                net.fit(rows)
+            except _InterruptError:
+                raise KeyboardInterrupt from None
+            if hasattr(network, "standardise"):
+                sample = torch.randperm(len(rows.train))[:_SETTLING_ROWS]
+                net.settle(rows.train.take(sample))
+        return net.put_away()
 
     @classmethod
     def holding(cls, network: Network, history: Sequence[dict[str, Any]] = ()) -> Self:
         """Wrap a network that is already fitted."""
-        net = cls(network, criterion=torch.nn.Identity, train_split=None, verbose=0)
-        net._initialize_module()
+        net = cls(network.eval(), optimizer=None, callbacks="disable").initialize()
         net.history = History(history)
-        net.initialized_ = True
-        network.eval()
         return net
 
     @classmethod
@@ -106,155 +192,22 @@ class TrainingNet(NeuralNet):
             "history": self.history.to_list(),
         }
 
-    @classmethod
-    def train(
-        cls,
-        network: Network,
-        train: Rows,
-        valid: Rows,
-        recipe: Recipe,
-        seed: int,
-        device: torch.device,
-        tick: Callable[[], object] | None = None,
-    ) -> Self:
-        """Train a network, calling `tick` after each epoch; `valid` may be empty."""
-        net = cls(
-            network.float(),
-            criterion=torch.nn.Identity,
-            lr=recipe.learning_rate,
-            max_epochs=recipe.max_epochs,
-            batch_size=recipe.batch_size,
-            callbacks=list(deepcopy(recipe.callbacks)),
-            train_split=None,
-            device=device,
-            verbose=0,
-        )
-        net._recipe = recipe
-        train, valid = (
-            _normalised(rows).to(device, torch.float32).resident()
-            for rows in (train, valid)
-        )
-        for module in network.modules():
-            if isinstance(module, ConvBackbone):
-                module.allow_bfloat16 &= not recipe.float32
-        precision = without_tf32(device) if recipe.float32 else nullcontext()
-        with seeded(seed, device), precision, repeatable(network), torch.enable_grad():
-            net._generator = torch.Generator().manual_seed(seed + 1)
-            net.initialize()._run(train, valid, tick)
-        network.zero_grad()
-        history = [
-            {key: value for key, value in epoch.items() if key != "batches"}
-            for epoch in net.history
-        ]
-        return cls.holding(network.cpu(), history)
-
-    def get_default_callbacks(self) -> list[tuple[str, Any]]:
-        """Time the epochs; the loop records the losses itself."""
-        return [("epoch_timer", EpochTimer())]
-
-    def initialize_optimizer(self, *_: Any) -> Self:
-        """Build the optimiser that the recipe asks for."""
-        self.optimizer_ = Optimizer(self.module_, self.lr, self._recipe.weight_decay)
+    def put_away(self) -> Self:
+        """Drop what only training needs; a batch's loss may be one patient's."""
+        for epoch in self.history:
+            del epoch["batches"]
+        self.optimizer_.state.clear()
+        self.module_.zero_grad()
+        self.module_.cpu().eval()
+        self.criterion_.cpu()
+        self.device = "cpu"
+        for _, callback in self.callbacks_:
+            if isinstance(callback, EarlyStopping):
+                callback.best_model_weights_ = None
         return self
 
-    def _run(self, train: Rows, valid: Rows, tick: Callable[[], object] | None) -> None:
-        self.notify("on_train_begin", X=train, y=None)
-        datasets = {"dataset_train": train, "dataset_valid": valid or None}
-        recipe = self._recipe
-        best, stale = math.inf, 0
-        if len(valid) and recipe.keep_start:
-            best = float(self._validation_loss(valid))
-        best_weights = deepcopy(self.module_.state_dict())
-        for epoch in range(self.max_epochs):
-            self.notify("on_epoch_begin", **datasets)
-            self._train_epoch(train, epoch)
-            if len(valid):
-                loss = self._record("valid_loss", self._validation_loss(valid))
-                self.history.record("valid_loss_best", loss < best)
-                stale = 0 if loss < best - _MIN_GAIN else stale + 1
-                if loss < best:
-                    best, best_weights = loss, deepcopy(self.module_.state_dict())
-                if stale and recipe.plateau and stale % recipe.plateau == 0:
-                    self.optimizer_.scale_rate(0.5)
-            if tick is not None:
-                tick()
-            if self._end_epoch(datasets) or stale == recipe.patience:
-                break
-        if len(valid):
-            self.module_.load_state_dict(best_weights)
-        if hasattr(self.module_, "standardise"):
-            self._settle(train.take(torch.randperm(len(train))[:_SETTLING_ROWS]))
-        self.notify("on_train_end", X=train, y=None)
-
-    def _train_epoch(self, rows: Rows, epoch: int) -> None:
-        recipe, optimizer = self._recipe, self.optimizer_
-        n_steps = math.ceil(len(rows) / self.batch_size)
-        self.module_.train()
-        optimizer.use_latest()
-        totals: Counter[str] = Counter()
-        for step, batch in enumerate(self._shuffled(rows, n_steps)):
-            if recipe.cosine:
-                optimizer.follow_cosine(
-                    (epoch + (step + 0.5) / n_steps) / self.max_epochs
-                )
-            self.notify("on_batch_begin", batch=batch, training=True)
-            terms = self._backward(batch)
-            optimizer.step()
-            if recipe.averaging:
-                optimizer.average(horizon=recipe.averaging * n_steps)
-            # Sums stay on the device: reading one would make the GPU wait.
-            totals.update(terms)
-            self.notify(
-                "on_batch_end",
-                batch=batch,
-                training=True,
-                loss=terms["train"],
-                y_pred=None,
-            )
-        optimizer.use_average()
-        for name, total in totals.items():
-            self._record(f"{name}_loss", total / n_steps)
-        self.module_.end_epoch()
-
-    def _shuffled(self, rows: Rows, n_steps: int) -> Iterator[Batch]:
-        # Batches of even size: a last batch of one would get a whole step to itself.
-        for index in torch.randperm(len(rows)).tensor_split(n_steps):
-            inputs, targets = rows.batch(index)
-            if self._recipe.augment is not None:
-                inputs["image"] = self._recipe.augment(
-                    inputs["image"], generator=self._generator
-                )
-            yield inputs, targets
-
-    def _backward(self, batch: Batch) -> Tensors:
-        self.optimizer_.zero_grad()
-        mixed = self._recipe.autocast and not self._recipe.float32
-        with gpu_autocast(self.device, mixed):
-            terms = self.module_.objective(*batch)
-        first, *others = terms.values()
-        loss = sum(others, first)
-        loss.backward()
-        if self._recipe.clip is not None:
-            self.optimizer_.clip(self._recipe.clip)
-        parameters = TeeGenerator(self.get_all_learnable_params())
-        self.notify(
-            "on_grad_computed", named_parameters=parameters, batch=batch, training=True
-        )
-        logged = {"train": loss, **terms} if others else {"train": loss}
-        return {name: term.detach() for name, term in logged.items()}
-
     @torch.no_grad()
-    def _validation_loss(self, rows: Rows) -> Tensor:
-        if hasattr(self.module_.eval(), "standardise"):
-            # Each epoch's weights need their own statistics, and these cost no pass.
-            inputs = {name: x for name, x in rows.inputs.items() if name != "image"}
-            latent = self.module_.head(self._settle(rows), **inputs)
-        else:
-            latent = predict_latents([self.module_], rows, self.batch_size)[0]
-        return (self.module_.loss(latent, rows.targets) * rows.targets["weight"]).mean()
-
-    @torch.no_grad()
-    def _settle(self, rows: Rows) -> Tensor:
+    def settle(self, rows: Rows) -> Tensor:
         """Fix the standardisation to these rows' image features, and return them."""
         network = self.module_.eval()
         batches = torch.arange(len(rows)).split(self.batch_size)
@@ -264,51 +217,120 @@ class TrainingNet(NeuralNet):
         network.standardise.settle(features)
         return features
 
-    def _record(self, name: str, value: Any) -> float:
-        loss = float(value)
-        if not math.isfinite(loss):
-            raise TrainingError(
-                f"{name} became {loss} in epoch {len(self.history)}. Lower "
-                f"learning_rate (now {self.lr:g}), and look for extreme inputs."
-            )
-        self.history.record(name, loss)
-        return loss
+    # skorch's hooks
 
-    def _end_epoch(self, datasets: dict[str, Any]) -> bool:
-        """Notify the callbacks, and say whether one of them ends the training."""
-        stop = False
-        for _, callback in self.callbacks_:
-            try:
-                callback.on_epoch_end(self, **datasets)
-            except KeyboardInterrupt:
-                # skorch's EarlyStopping signals with the same exception as Ctrl-C.
-                if not isinstance(callback, EarlyStopping):
-                    raise
-                stop = True
-        return stop
+    def initialize_criterion(self) -> Self:
+        """Build the criterion so that it gives a loss for each row."""
+        super().initialize_criterion()
+        if hasattr(self.criterion_, "reduction"):
+            self.criterion_.reduction = "none"
+        return self
+
+    def initialize_optimizer(self, *args: Any) -> Self:
+        """Build the optimiser, unless the network is only held."""
+        return self if self.optimizer is None else super().initialize_optimizer(*args)
+
+    def get_params_for_optimizer(self, prefix: str, named_parameters: Any) -> Any:
+        """Give each weight its network's rate, and decay weight matrices only."""
+        named = list(named_parameters)
+        (groups,), settings = super().get_params_for_optimizer(prefix, named)
+        rates = {weight: self.module_.rates.get(name, 1) for name, weight in named}
+        finer: dict[Any, dict[str, Any]] = {}
+        for number, group in enumerate(groups):
+            for weight in group["params"]:
+                rate, spared = rates[weight], weight.ndim < 2
+                own = {"lr": rate * settings["lr"], **group, "params": []}
+                if spared:
+                    own.setdefault("weight_decay", 0)
+                finer.setdefault((number, rate, spared), own)["params"].append(weight)
+        if self.optimizer in (torch.optim.Adam, torch.optim.AdamW):
+            settings.setdefault("fused", not settings.get("foreach"))
+        return (list(finer.values()),), settings
+
+    def get_split_datasets(self, X: Division, y: None = None) -> tuple[Rows, Any]:
+        """Take the rows as they were divided."""
+        return X.train, X.valid or None
+
+    def get_dataset(self, X: Rows, y: None = None) -> Rows:
+        """Take rows as they are."""
+        return X
+
+    def fit_loop(self, *args: Any, **kwargs: Any) -> Self:
+        """Run skorch's loop; its early stopping signals in the same way as Ctrl-C."""
+        try:
+            return super().fit_loop(*args, **kwargs)
+        except KeyboardInterrupt:
+            stoppers = [x for _, x in self.callbacks_ if isinstance(x, EarlyStopping)]
+            if not any(stopper.misses_ == stopper.patience for stopper in stoppers):
+                raise _InterruptError from None
+            return self
+
+    def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
+        """Advance any schedule that the network keeps."""
+        self.module_.end_epoch()
+
+    def infer(self, x: dict[str, Any]) -> Any:
+        """Give the latent and, for a training batch, the network's own loss terms."""
+        if "rows" not in x:
+            inputs = {name: value for name, value in x.items() if name != "targets"}
+            with gpu_autocast(self.device, self.autocast):
+                return self.module_.objective(inputs, x["targets"])
+        rows = x["rows"]
+        if not hasattr(self.module_, "standardise"):
+            return predict_latents([self.module_], rows, self.batch_size)[0]
+        # Each epoch's weights need their own statistics, and these cost no pass.
+        inputs = {name: x for name, x in rows.inputs.items() if name != "image"}
+        return self.module_.head(self.settle(rows), **inputs)
+
+    def get_loss(
+        self, y_pred: Any, y_true: Tensor, X: Any = None, training: bool = False
+    ) -> Tensor:
+        """Average the rows' losses by their weights, and add the network's terms."""
+        latent, terms = y_pred if training else (y_pred, {})
+        losses = row_losses(self.criterion_, self.link, latent.float(), X["targets"])
+        loss = (losses * X["targets"]["weight"]).mean()
+        if training and self.module_.logged:
+            for name, term in {"task_loss": loss, **terms}.items():
+                self.history.record_batch(name, term.item())
+        return sum(terms.values(), loss)
+
+    # What scoring callbacks ask for
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """The class numbers, in which batches give their y."""
+        return np.arange(self.n_classes)
+
+    def predict_proba(self, X: Rows) -> np.ndarray:
+        """Give probabilities as they are in training, before any recalibration."""
+        if self.link is None:
+            raise ValueError("Scoring callbacks need a classifier; use valid_loss.")
+        outputs = [x[0] if isinstance(x, tuple) else x for x in self.forward_iter(X)]
+        return self.link(torch.cat(outputs).detach().double()).softmax(1).numpy()
+
+    def predict(self, X: Rows) -> np.ndarray:
+        """Give the number of the most probable class."""
+        return self.predict_proba(X).argmax(axis=1)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags()
+        return tags
 
 
-@torch.no_grad()
-def predict_latents(networks: Sequence[Network], rows: Rows, batch_size: int) -> Tensor:
-    """Return latents of shape (networks, rows, outputs), reading each scan once."""
-    if rows.scans is None and "image" not in rows.inputs:
-        values_per_row = sum(math.prod(x.shape[1:]) for x in rows.inputs.values())
-        batch_size = max(batch_size, 2**15 // max(values_per_row, 8))
-    batches = (
-        rows.batch(index)[0] for index in torch.arange(len(rows)).split(batch_size)
-    )
-    with without_tf32(rows.device), repeatable(networks[0]):
-        return torch.cat(
-            [
-                torch.stack([network(**inputs) for network in networks])
-                for inputs in batches
-            ],
-            dim=1,
-        )
-
-
-def _normalised(rows: Rows) -> Rows:
-    """Scale the weights to a mean of one, lest they act as a learning rate."""
-    weight = rows.targets["weight"]
-    targets = {**rows.targets, "weight": weight / weight.mean()}
-    return replace(rows, targets=targets)
+def _callbacks(recipe: Recipe, rows: Division, name: str) -> dict[str, Any]:
+    """Give one network its own copies of the callbacks, with their settings."""
+    n_steps = recipe.max_epochs * math.ceil(len(rows.train) / recipe.batch_size)
+    given = deepcopy(recipe.callbacks)
+    callbacks = named_callbacks(recipe.schedule, recipe.patience, given, n_steps)
+    for key, callback in callbacks.items():
+        settings = under(f"callbacks__{key}", recipe.settings)
+        if inspect.isclass(callback):
+            callback = callbacks[key] = callback(**settings)
+        elif callback is not None:
+            callback.set_params(**settings)
+        if isinstance(callback, Checkpoint):  # or each would overwrite the last's
+            callback.fn_prefix += name
+        if not len(rows.valid) and getattr(callback, "monitor", None) == "valid_loss":
+            callbacks[key] = None
+    return callbacks

@@ -1,5 +1,7 @@
 """A cohort as tensors, from which batches are sliced."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -8,7 +10,9 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from skdtm._training._device import repeatable, without_tf32
 from skdtm.io import ScanStack
+from skdtm.nn import Network
 
 Tensors = dict[str, Tensor]
 
@@ -84,6 +88,25 @@ class Rows:
         if self.device.type == "cuda":
             images = images.pin_memory()
         return images.to(self.device, non_blocking=True)
+
+
+@torch.no_grad()
+def predict_latents(networks: Sequence[Network], rows: Rows, batch_size: int) -> Tensor:
+    """Return latents of shape (networks, rows, outputs), reading each scan once."""
+    if rows.scans is None and "image" not in rows.inputs:
+        values_per_row = sum(math.prod(x.shape[1:]) for x in rows.inputs.values())
+        batch_size = max(batch_size, 2**15 // max(values_per_row, 8))
+    batches = (
+        rows.batch(index)[0] for index in torch.arange(len(rows)).split(batch_size)
+    )
+    with without_tf32(rows.device), repeatable(networks[0]):
+        return torch.cat(
+            [
+                torch.stack([network(**inputs) for network in networks])
+                for inputs in batches
+            ],
+            dim=1,
+        )
 
 
 def _select(tensors: Tensors, index: Tensor) -> Tensors:

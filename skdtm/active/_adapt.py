@@ -35,8 +35,6 @@ def adapt(
             f"cannot add {listing(np.unique(y[~known]))}. {_REMEDY}"
         )
     tuned = deepcopy(start)
-    # Fewer rows than the last fit had count as new patients, not as appended ones.
-    tuned.validation_masks_ = np.zeros((1, len(y) + 1), dtype=bool)
     if hasattr(tuned, "cross_fit"):
         tuned.set_params(cross_fit=0)
     params = {name.split("__")[-1]: value for name, value in params.items()}
@@ -49,9 +47,8 @@ def adapt(
         for name in live.keys() - {"beta"}:
             first, last = (end[name].detach().to(live[name]) for end in (old, new))
             live[name].data = first.lerp(last, share)
-    for name in vars(start).keys() & {"logit_scale_", "logit_bias_"}:
-        before, after = getattr(start, name), getattr(tuned, name)
-        setattr(model, name, before + share * (after - before))
+    if hasattr(start, "calibration_"):
+        model.calibration_ = start.calibration_.toward(tuned.calibration_, share)
 
 
 def _innermost(estimator: Any, X: Any) -> tuple[Any, Any]:

@@ -1,10 +1,8 @@
-"""The base of all estimators: everything but the network and its loss."""
+"""The base of all estimators: one fit, from X to trained networks."""
 
 from collections.abc import Callable, Sequence
-from copy import deepcopy
 from dataclasses import replace
-from functools import partial
-from numbers import Integral, Real
+from itertools import takewhile
 from typing import Any, Self
 
 import numpy as np
@@ -14,24 +12,30 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils import Tags, check_consistent_length, check_random_state
 from sklearn.utils.validation import check_is_fitted
-from torch import Tensor
+from torch import Tensor, nn
 
 from skdtm._training import (
+    Division,
     Recipe,
     Rows,
+    Schedule,
     TrainingNet,
-    predict_latents,
+    check_names,
     prediction_device,
     resolve_device,
     seeded,
+    under,
 )
-from skdtm._validation import Interval, check_sample_weight
+from skdtm._validation import check_sample_weight
 from skdtm.exceptions import DataError
 from skdtm.io import ScanLoader
 from skdtm.models._cohort import TrainingCohort
 from skdtm.models._description import Description
-from skdtm.models._ensemble import Task, best_weights, train_all
+from skdtm.models._ensemble import Ensemble, Task, train_all
+from skdtm.models._genes import find_genes
 from skdtm.models._importance import importances
+from skdtm.models._parameters import CONSTRAINTS, known_names, restructures
+from skdtm.models._scans import ScanInputs
 from skdtm.models._view import ModelView
 from skdtm.nn import Network
 from skdtm.preprocessing import (
@@ -39,69 +43,45 @@ from skdtm.preprocessing import (
     as_frame,
     check_groups,
     check_same_order,
-    declared_order,
     find_patients,
     require_columns,
     require_target,
 )
 
-_CPU = torch.device("cpu")
-
-
-class _Probe(Network):
-    """A network made to return something other than its latent."""
-
-    def __init__(self, network: Network, work: Callable[..., Tensor]) -> None:
-        super().__init__(network.backbone)
-        self.work = partial(work, network)
-
-    def forward(self, image: Tensor | None = None, **inputs: Tensor) -> Tensor:
-        return self.work({"image": image, **inputs})
+Explained = tuple[Callable[[Tensor, Any], Tensor], Sequence[Any]]
 
 
 class NetworkEstimator(BaseEstimator):
-    """Validation, encoding, the inner split, seeding, ensembling and devices.
+    """Reads X, splits it, has skorch train the members, and keeps them.
 
-    A subclass stores its parameters and defines `_check_target`, `_fit_target`,
-    `_encode_target`, `_build_network` and `_explained`. The other private methods are
-    hooks with working defaults.
+    A subclass stores its parameters, and defines the hooks under "What a subclass
+    defines". `_fit` shows the order in which they are called.
     """
 
-    _parameter_constraints: dict[str, Any] = {
-        "n_members": [Interval(Integral, 1, None, closed="left")],
-        "max_epochs": [Interval(Integral, 1, None, closed="left")],
-        "batch_size": [Interval(Integral, 1, None, closed="left")],
-        "learning_rate": [Interval(Real, 0, None, closed="neither")],
-        "patience": [Interval(Integral, 1, None, closed="left"), None],
-        "validation_fraction": [Interval(Real, 0, 1, closed="left")],
-        "warm_start": ["boolean"],
-        "callbacks": [list, tuple, None],
-        "group": [str, None],
-        "device": [str],
-        "n_jobs": [Integral, None],
-        "verbose": ["verbose"],
-        "random_state": ["random_state"],
-    }
-    # Parameters without which the fitted weights have no meaning.
-    _structure: tuple[str, ...] = ()
+    _parameter_constraints = CONSTRAINTS
     # With metadata routing on, groups reach the inner split without being asked for.
     __metadata_request__fit = {"groups": True}
+    _outcome = "nominal"
+    _network: type[Network]
+    _schedule: Schedule
+    _nested: dict[str, Any] = {}
 
     n_members: int
     max_epochs: int
     batch_size: Any
+    optimizer: Any
     learning_rate: float
     patience: int | None
     validation_fraction: float
     warm_start: bool
     callbacks: Sequence[Any] | None
     group: str | None
+    missing: dict[str, Any] | None
     device: str
-    n_jobs: int | None
     verbose: int
     random_state: Any
     nets_: list[TrainingNet]
-    validation_masks_: np.ndarray
+    seen_: list[dict[str, Any]]
 
     def fit(
         self,
@@ -130,13 +110,14 @@ class NetworkEstimator(BaseEstimator):
         self
             The fitted estimator.
         """
-        self._validate_params()
+        self._check_parameters()
         resolve_device(self.device)
-        reset = not (self.warm_start and hasattr(self, "nets_"))
-        if reset:
+        # An exact fit has no use for a warm start.
+        fitted = self.__sklearn_is_fitted__()
+        first = not (self.warm_start and fitted and self.describe().has_network)
+        if first:
             self._forget()
-        self._fit_cohort(self._training_cohort(X, y, sample_weight, groups, reset))
-        return self
+        return self._fit(self._cohort(X, y, sample_weight, groups, first))
 
     def fine_tune(
         self,
@@ -165,8 +146,8 @@ class NetworkEstimator(BaseEstimator):
             The fitted estimator.
         """
         check_is_fitted(self)
-        self._validate_params()
-        cohort = self._training_cohort(X, y, sample_weight, groups, reset=False)
+        self._check_parameters()
+        cohort = self._cohort(X, y, sample_weight, groups, first=False)
         if repeats is not None:
             counts = np.asarray(repeats)
             check_consistent_length(X, counts)
@@ -174,8 +155,24 @@ class NetworkEstimator(BaseEstimator):
                 raise DataError("repeats must hold whole numbers, zero or more.")
             used = slice(None) if sample_weight is None else np.ravel(sample_weight) > 0
             cohort.repeats = counts[used]
-        cohort.fine_tuning = True
-        self._fit_cohort(cohort)
+        return self._fit(cohort)
+
+    def _fit(self, cohort: TrainingCohort) -> Self:
+        if (solved := self._solve(cohort)) is not None:
+            ensemble = self._ensemble([TrainingNet.holding(solved)])
+        else:
+            self._divide(cohort)
+            earlier = [] if cohort.first else self.nets_
+            divisions = (cohort.divisions * self.n_members)[: self.n_members]
+            ensemble = self._train(cohort, divisions, earlier)
+            self._finish(ensemble, cohort)
+            self.validation_masks_ = cohort.masks
+        if not cohort.n_absent:  # a few new patients show no spread
+            found = importances(ensemble, cohort.rows, self._input_columns())
+            shares = found.reindex(cohort.frame.columns, fill_value=0).to_numpy()
+            self.feature_importances_ = shares / (shares.sum() or 1)
+        self.seen_ = [*self.seen_[: cohort.n_absent], cohort.record()]
+        self.weights_, self.nets_ = ensemble.weights, ensemble.nets
         return self
 
     def view(self, X: Any, target: Any = None) -> ModelView:
@@ -194,10 +191,10 @@ class NetworkEstimator(BaseEstimator):
         ModelView
             Networks, weights, inputs and the number to explain.
         """
-        frame = self._frame(X)
+        frame, ensemble = self._frame(X), self._ensemble()
         rows = self._rows(frame)
         scalar, targets = self._explained(rows, target)
-        networks, rows = self._place(self.nets_, rows)
+        networks, rows = ensemble.place(rows)
         columns = list(self.encoder_.columns_)
         return ModelView(
             networks, self.weights_, frame.index, columns, scalar, targets, rows
@@ -216,290 +213,264 @@ class NetworkEstimator(BaseEstimator):
         Description
             The part of each column, and the kind of outcome.
         """
-        model: Any = self
         if X is None:
             check_is_fitted(self)
-            names = getattr(self, "feature_names_in_", None)
-            names = (
-                [f"x{j}" for j in range(self.n_features_in_)]
-                if names is None
-                else names
-            )
-            scans = getattr(self, "image_columns_", [])
-            mask, loader = (
-                getattr(self, "mask_column_", None),
-                getattr(self, "loader_", None),
-            )
+            unnamed = [f"x{j}" for j in range(self.n_features_in_)]
+            names, scans = getattr(self, "feature_names_in_", unnamed), self.scans_
         else:
-            model = clone(self)
-            names = frame = as_frame(model, X, reset=True)
+            blank = clone(self)
+            frame = as_frame(blank, X, reset=True)
             require_columns(frame, self._fit_only_columns())
-            scans = model._find_images(frame) if hasattr(self, "image") else []
-            mask = loader = None
-            if scans:
-                mask = (
-                    model._find_scans(frame, model.mask)
-                    if isinstance(model.mask, str)
-                    else None
-                )
-                loader = ScanLoader(
-                    model.image_shape, model.normalize, model._auto_voxels
-                )
-        others = {*scans, mask, *self._fit_only_columns()}
-        outcome = "ordinal" if hasattr(self, "classes") else "nominal"
-        exact = hasattr(self, "summary") and not (
-            scans or getattr(self, "nonlinear", None)
-        )
+            names, scans = frame.columns, blank._find_scans(frame)
+        images, mask = (scans.columns, scans.mask_column) if scans else ([], None)
+        others = {*images, mask, *self._fit_only_columns()}
         return Description(
-            outcome if hasattr(self, "predict_proba") else "survival",
-            scans,
-            mask,
-            [name for name in names if name not in others],
-            self._fit_only_columns(),
-            not getattr(self, "_allow_missing_scans", False),
-            not exact,
-            loader,
+            outcome=self._outcome,
+            scans=list(images),
+            mask=mask,
+            table=[name for name in names if name not in others],
+            fit_only=self._fit_only_columns(),
+            needs_scans=not (scans and scans.optional),
+            has_network=bool(scans) or self._trains_on_the_table(),
+            loader=scans.loader if scans else None,
         )
-
-    # What a subclass must define
-
-    def _check_target(self, y: Any, index: pd.Index) -> np.ndarray:
-        """Return y as an array with one entry per row, or name what is wrong."""
-        raise NotImplementedError
-
-    def _fit_target(self, y: np.ndarray, order: list[Any] | None) -> None:
-        """Learn the classes or the range of y; `order` is what its type declares."""
-        raise NotImplementedError
-
-    def _encode_target(self, y: np.ndarray) -> dict[str, np.ndarray]:
-        """Return what the loss needs, and an integer ``"stratum"`` to split on."""
-        raise NotImplementedError
-
-    def _build_network(self) -> Network:
-        """Build an untrained member from parameters and fitted attributes alone."""
-        raise NotImplementedError
-
-    def _explained(
-        self, rows: Rows, target: Any
-    ) -> tuple[Callable[[Tensor, Any], Tensor], Sequence[Any]]:
-        """Return the `scalar` and the `targets` of a view."""
-        raise NotImplementedError
-
-    # From X to tensors
-
-    def _fit_only_columns(self) -> list[str]:
-        """List the columns that are no features, and that prediction can do without."""
-        return [] if self.group is None else [self.group]
-
-    def _make_encoder(self) -> TableEncoder:
-        return TableEncoder()
-
-    def _fit_inputs(self, frame: pd.DataFrame, weight: np.ndarray) -> None:
-        """Learn the preprocessing; an override passes on the columns it leaves."""
-        table = frame.drop(columns=self._fit_only_columns())
-        self.encoder_ = self._make_encoder().fit(table, weight)
-
-    def _rows(self, frame: pd.DataFrame) -> Rows:
-        """Encode a checked frame."""
-        return Rows({"table": torch.from_numpy(self.encoder_.transform(frame))})
-
-    def _input_columns(self) -> dict[str, Sequence[str]]:
-        """Name the user's column behind each column or channel of each input."""
-        scans = getattr(self, "image_columns_", [])
-        return {"table": self.encoder_.columns_, "image": scans}
-
-    def _frame(self, X: Any) -> pd.DataFrame:
-        check_is_fitted(self)
-        return as_frame(self, X, reset=False, optional=self._fit_only_columns())
-
-    def _training_cohort(
-        self, X: Any, y: Any, sample_weight: Any, groups: Any, reset: bool
-    ) -> TrainingCohort:
-        frame = as_frame(self, X, reset)
-        require_columns(frame, self._fit_only_columns())
-        y = require_target(type(self).__name__, frame, y)
-        order, y = declared_order(y), self._check_target(y, frame.index)
-        weight = check_sample_weight(
-            sample_weight, np.empty(len(frame)), dtype=float, ensure_non_negative=True
-        )
-        given = [] if groups is None else [check_groups(frame, groups)]
-        check_same_order(frame, sample_weight, "sample_weight")
-        if not weight.all():
-            used = weight > 0
-            frame, y, weight = frame[used], y[used], weight[used]
-            given = [key[used] for key in given]
-
-        if reset:
-            self._fit_target(y, order)
-            self._fit_inputs(frame, weight)
-        targets = {**self._encode_target(y), "weight": weight, "row": np.arange(len(y))}
-        if self.group is not None:
-            given.append(frame[self.group].to_numpy())
-        features = frame.drop(columns=self._fit_only_columns())
-        tensors = {name: torch.tensor(values) for name, values in targets.items()}
-        # Without a seed, draw from the system rather than NumPy's global generator.
-        seed = self.random_state
-        random = np.random.RandomState() if seed is None else check_random_state(seed)
-        return TrainingCohort(
-            frame,
-            replace(self._rows(frame), targets=tensors),
-            find_patients(features, given, self._input_columns()["image"]),
-            random,
-        )
-
-    # Training
-
-    def _recipe(self, n_rows: int) -> Recipe:
-        """Say how to train on this many rows."""
-        return Recipe(
-            max_epochs=self.max_epochs,
-            batch_size=self._batch_size(n_rows),
-            learning_rate=self.learning_rate,
-            patience=self.patience,
-            callbacks=self.callbacks or (),
-        )
-
-    def _batch_size(self, n_rows: int) -> int:
-        return self.batch_size
-
-    def _initialise(self, network: Any, train: Rows, cohort: TrainingCohort) -> None:
-        """Give a new member a starting point that depends on its training rows."""
-
-    def _resumed(self, network: Any, cohort: TrainingCohort) -> Network:
-        """Copy a fitted member for further training."""
-        return deepcopy(network)
-
-    def _divide(self, cohort: TrainingCohort, mask: np.ndarray) -> tuple[Rows, Rows]:
-        """Return the rows that train a member, and those under `mask` that validate."""
-        return cohort.rows.take(cohort.shown(~mask)), cohort.rows.take(mask)
-
-    def _calibrate(self, latent: Tensor, cohort: TrainingCohort) -> None:
-        """Learn from held-out latents of the rows of `validation_mask_`."""
-
-    def _fit_cohort(self, cohort: TrainingCohort) -> None:
-        """Train the members, weigh them and calibrate; set `nets_` last."""
-        masks = self._validation_masks(cohort)
-        splits = [self._divide(cohort, mask) for mask in masks]
-        tasks = []
-        earlier = [net.module_ for net in getattr(self, "nets_", [])]
-        for member in range(self.n_members):
-            seed, (train, valid) = cohort.seed(), splits[member % len(splits)]
-            if member < len(earlier):
-                network = self._resumed(earlier[member], cohort)
-            else:
-                network = self._new_network(train, seed, cohort)
-            tasks.append(Task(network, train, valid, seed))
-        nets = self._train(tasks, "Training")
-
-        self.validation_masks_ = masks
-        self.weights_ = np.full(len(nets), 1 / len(nets))
-        self._finish(nets, cohort)
-        self._measure_importances(nets, cohort)
-        self.nets_ = nets
-
-    def _finish(self, nets: list[TrainingNet], cohort: TrainingCohort) -> None:
-        """Learn from the validation rows what training could not."""
-        if self.validation_masks_.any():
-            self._calibrate(self._weigh(nets, cohort), cohort)
-
-    def _effects(self, latent: Tensor) -> Tensor:
-        """Reduce the latent to the columns on which importance is measured."""
-        return latent.mean(1, keepdim=True)
-
-    def _measure_importances(
-        self, nets: list[TrainingNet], cohort: TrainingCohort
-    ) -> None:
-        # Inputs that only training has must not stand in for those of prediction.
-        inputs = {k: x for k, x in cohort.rows.inputs.items() if k != "held_out"}
-        networks, rows = self._place(nets, replace(cohort.rows, inputs=inputs))
-        columns = self._input_columns()
-        found = importances(networks, self.weights_, rows, columns, self._effects)
-        found = found.reindex(cohort.frame.columns, fill_value=0).to_numpy()
-        self.feature_importances_ = found / (found.sum() or 1)
 
     @property
     def validation_mask_(self) -> np.ndarray:
         """The training rows that at least one member was validated on."""
         return np.logical_or.reduce(self.validation_masks_)
 
-    def _n_splits(self) -> int:
-        """Say how many inner splits there are: one for all members, or one each."""
-        return 1
+    @property
+    def loader_(self) -> ScanLoader:
+        """What reads the model's scans."""
+        if self.scans_ is None:
+            raise AttributeError("A model without scans has no loader_.")
+        return self.scans_.loader
 
-    def _validation_masks(self, cohort: TrainingCohort) -> np.ndarray:
-        split, fraction = cohort.split, self.validation_fraction
-        earlier = getattr(self, "validation_masks_", np.zeros((0, 0), bool))
-        masks = []
-        for turn in range(self._n_splits()):
-            if turn < len(earlier) and earlier.shape[1] <= len(split.draws):
-                # In a warm start on appended rows, the earlier ones keep their side.
-                draws = (split.draws - turn * fraction) % 1
-                draws[: earlier.shape[1]] += np.where(earlier[turn], -1, 1)
-                masks.append(replace(split, draws=draws).validation(fraction))
-            else:
-                masks.append(split.validation(fraction, turn))
-        return np.array(masks)
+    # What a subclass defines
 
-    def _weigh(self, nets: list[TrainingNet], cohort: TrainingCohort) -> Tensor:
-        """Weigh the members, if they share a split, and return held-out latents."""
-        masks = self.validation_masks_
-        valid = cohort.rows.take(self.validation_mask_)
-        latents = self._member_latents(valid, nets)
-        if len(masks) > 1:
-            # No row is new to all members, so none can compare them.
-            unseen = torch.tensor(masks[:, self.validation_mask_, None])
-            return (latents * unseen).sum(0) / unseen.sum(0)
-        if len(nets) > 1:
-            self.weights_ = best_weights(nets[0].module_.cpu(), latents, valid)
-        return self._average(latents)
+    def _read_target(
+        self, y: Any, index: pd.Index, used: Any, first: bool
+    ) -> dict[str, np.ndarray]:
+        """Check y; give the loss's targets and a ``"stratum"`` for the rows used."""
+        raise NotImplementedError
 
-    def _new_network(self, train: Rows, seed: int, cohort: TrainingCohort) -> Network:
-        with seeded(seed):
-            network = self._build_network()
-            self._initialise(network, train, cohort)
-        return network
+    def _solve(self, cohort: TrainingCohort) -> Network | None:
+        """Fit what needs no training; if that is the whole model, return it."""
+        raise NotImplementedError
 
-    def _train(self, tasks: Sequence[Task], label: str) -> list[TrainingNet]:
-        return train_all(
-            tasks,
-            self._recipe(len(tasks[0].train)),
-            prediction_device(self.device),
-            self.n_jobs,
-            label if self.verbose else None,
+    def _build_network(self, **settings: Any) -> Network:
+        """Build an untrained member from parameters and fitted attributes alone."""
+        raise NotImplementedError
+
+    def _start(
+        self, network: Any, train: Rows, cohort: TrainingCohort, fresh: bool
+    ) -> None:
+        """Ready a member, new or already fitted, for its training rows."""
+        raise NotImplementedError
+
+    def _recipe(self, recipe: Recipe, cohort: TrainingCohort) -> Recipe:
+        """Add the criterion, and whatever else is the model's own."""
+        raise NotImplementedError
+
+    def _finish(self, ensemble: Ensemble, cohort: TrainingCohort) -> None:
+        """Learn from the validation rows what training could not."""
+        raise NotImplementedError
+
+    def _explained(self, rows: Rows, target: Any) -> Explained:
+        """Return the `scalar` and the `targets` of a view."""
+        raise NotImplementedError
+
+    def _trains_on_the_table(self) -> bool:
+        """Tell whether there is a network even without scans."""
+        return True
+
+    # From X to tensors
+
+    def _cohort(
+        self, X: Any, y: Any, sample_weight: Any, groups: Any, first: bool
+    ) -> TrainingCohort:
+        if first:
+            self.missing_codes_, self.seen_ = dict(self.missing or {}), []
+        frame = as_frame(self, X, first)
+        require_columns(frame, self._fit_only_columns())
+        y = require_target(type(self).__name__, frame, y)
+        weight = check_sample_weight(
+            sample_weight, np.empty(len(frame)), dtype=float, ensure_non_negative=True
+        )
+        check_same_order(frame, sample_weight, "sample_weight")
+        keys = [] if groups is None else [check_groups(frame, groups)]
+        keys += [] if self.group is None else [frame[self.group].to_numpy()]
+
+        used = slice(None) if weight.all() else weight > 0
+        targets = self._read_target(y, frame.index, used, first)
+        frame, weight, keys = frame[used], weight[used], [key[used] for key in keys]
+        features = frame.drop(columns=self._fit_only_columns())
+        if first:
+            self._fit_inputs(frame, weight)
+        targets |= {"weight": weight, "row": np.arange(len(frame))}
+        tensors = {name: torch.tensor(values) for name, values in targets.items()}
+        # Without a seed, draw from the system rather than NumPy's global generator.
+        seed = self.random_state
+        cohort = TrainingCohort(
+            frame,
+            replace(self._rows(frame), targets=tensors),
+            self.encoder_,
+            self.gene_inputs_,
+            find_patients(features, keys, self._input_columns()["image"]),
+            np.random.RandomState() if seed is None else check_random_state(seed),
+            first,
+        )
+        absent = takewhile(lambda record: not cohort.begins_with(record), self.seen_)
+        cohort.n_absent = len(list(absent))
+        return cohort
+
+    def _fit_only_columns(self) -> list[str]:
+        """List the columns that are no features, and that prediction can do without."""
+        return [] if self.group is None else [self.group]
+
+    def _find_scans(self, frame: pd.DataFrame) -> ScanInputs | None:
+        model: Any = self
+        if not hasattr(self, "image"):
+            return None
+        named = hasattr(self, "feature_names_in_")
+        loader = ScanLoader(model.image_shape, model.normalize)
+        return ScanInputs.find(frame, named, model.image, model.mask, loader, False)
+
+    def _fit_inputs(self, frame: pd.DataFrame, weight: np.ndarray) -> None:
+        self.scans_ = scans = self._find_scans(frame)
+        others = [*scans.columns, scans.mask_column] if scans else []
+        table = frame.drop(columns=[*filter(None, others), *self._fit_only_columns()])
+        genes, graph = (getattr(self, name, None) for name in ("genes", "gene_graph"))
+        self.gene_inputs_ = find_genes(table, genes, graph)
+        # The table goes first, since its faults are found in no time.
+        self.encoder_ = self._fit_table(table, weight)
+        if scans:
+            scans.fit(frame)
+
+    def _fit_table(self, table: pd.DataFrame, weight: np.ndarray) -> TableEncoder:
+        return TableEncoder().fit(table, weight)
+
+    def _frame(self, X: Any) -> pd.DataFrame:
+        check_is_fitted(self)
+        return as_frame(self, X, reset=False, optional=self._fit_only_columns())
+
+    def _rows(self, frame: pd.DataFrame) -> Rows:
+        """Encode a checked frame."""
+        table = torch.from_numpy(self.encoder_.transform(frame))
+        return Rows(
+            {"table": table}, scans=self.scans_.load(frame) if self.scans_ else None
         )
 
-    # Prediction
+    def _input_columns(self) -> dict[str, Sequence[str]]:
+        """Name the user's column behind each column or channel of each input."""
+        return {
+            "table": self.encoder_.columns_,
+            "image": self.scans_.columns if self.scans_ else [],
+            "genes": self.gene_inputs_.columns if self.gene_inputs_ else [],
+        }
 
-    def _place(
-        self, nets: Sequence[TrainingNet], rows: Rows
-    ) -> tuple[list[Network], Rows]:
-        """Put networks and rows on one device, in the precision of prediction."""
-        # Double precision costs little without scans, and hides the batch's rounding.
-        dtype = torch.float64 if rows.scans is None else torch.float32
-        device = prediction_device(self.device)
-        networks = [net.module_.to(device, dtype).eval() for net in nets]
-        return networks, rows.to(device, dtype)
+    # Training
 
-    def _member_latents(
-        self, rows: Rows, nets: Sequence[TrainingNet] | None = None
-    ) -> Tensor:
-        """Return float64 latents of shape (members, rows, outputs), on the CPU."""
-        networks, rows = self._place(self.nets_ if nets is None else nets, rows)
-        latents = predict_latents(networks, rows, self._batch_size(len(rows)))
-        return latents.to(_CPU, torch.float64)
+    def _divide(self, cohort: TrainingCohort) -> None:
+        rotating = getattr(self, "inner_split", None) == "rotating"
+        appended = self.seen_ and cohort.begins_with(self.seen_[-1])
+        earlier = self.validation_masks_ if appended else cohort.masks
+        cohort.divide(
+            self.validation_fraction, self.n_members if rotating else 1, earlier
+        )
 
-    def _map(self, network: Any, work: Callable[..., Tensor], rows: Rows) -> Tensor:
-        """Apply ``work(network, batch)`` to the rows, a batch at a time."""
-        return predict_latents([_Probe(network, work)], rows, self.batch_size)[0].cpu()
+    def _train(
+        self,
+        cohort: TrainingCohort,
+        divisions: Sequence[Division],
+        earlier: Sequence[TrainingNet] = (),
+        kind: str = "member",
+    ) -> Ensemble:
+        """Train a network on each division, going on from any `earlier` ones."""
+        tasks = []
+        for number, rows in enumerate(divisions):
+            seed, fresh = cohort.seed(), number >= len(earlier)
+            with seeded(seed):
+                network = self._new_network()
+                if not fresh:
+                    network.load_state_dict(earlier[number].module_.state_dict())
+                self._start(network, rows.train, cohort, fresh)
+            name = f"{kind}{number + 1}_" if number or kind != "member" else ""
+            tasks.append(Task(network, rows, seed, name))
+        recipe = Recipe(
+            max_epochs=self.max_epochs,
+            batch_size=self.batch_size,
+            learning_rate=self.learning_rate,
+            patience=self.patience,
+            optimizer=self.optimizer,
+            callbacks=self.callbacks,
+            schedule=self._schedule,
+            settings=self._nested,
+            # bfloat16 costs accuracy on masks, which any unstandardised channel may be.
+            float32=bool(self.scans_ and not all(self.scans_.intensities)),
+        )
+        label = {"member": "Training", "crossfit": "Cross-fitting intervals"}[kind]
+        nets = train_all(
+            tasks,
+            self._recipe(recipe, cohort),
+            prediction_device(self.device),
+            getattr(self, "n_jobs", None),
+            label if self.verbose else None,
+        )
+        return self._ensemble(nets)
 
-    def _average(self, latents: Tensor) -> Tensor:
-        return torch.tensordot(torch.tensor(self.weights_), latents, dims=1)
+    def _new_network(self) -> Network:
+        return self._build_network(**under("module", self._nested))
+
+    def _backbone(self, default: Callable[..., Any]) -> tuple[nn.Module | None, int]:
+        """Give a new backbone and its number of features; `default` builds our own."""
+        given = getattr(self, "backbone", None)
+        if self.scans_ is None:
+            return None, 0
+        if isinstance(given, nn.Module):
+            return self.scans_.adopt(given)
+        options = {"filters": given} if isinstance(given, list | tuple) else {}
+        backbone = default(len(self.scans_.columns), **options)
+        return backbone, backbone.out_features
+
+    def _augmenter(self, default: Any) -> Any:
+        given, settings = (
+            getattr(self, "augment", False),
+            under("augment", self._nested),
+        )
+        return self.scans_ and self.scans_.augmenter(given, default, settings)
+
+    def _ensemble(self, nets: list[TrainingNet] | None = None) -> Ensemble:
+        """Gather the fitted members, or give new ones equal weights."""
+        batch_size = 256 if self.batch_size == "auto" else self.batch_size
+        if nets is None:
+            return Ensemble(self.nets_, self.weights_, self.device, batch_size)
+        return Ensemble(
+            nets, np.full(len(nets), 1 / len(nets)), self.device, batch_size
+        )
 
     def _latent(self, X: Any) -> Tensor:
         """Return the ensemble's latent for the user's X."""
-        return self._average(self._member_latents(self._rows(self._frame(X))))
+        rows = self._rows(self._frame(X))
+        return self._ensemble().latent(rows)
 
     # scikit-learn and pickle
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Get the parameters, and those of skorch's nested ones that are set.
+
+        Parameters
+        ----------
+        deep : bool, default=True
+            Whether to include the parameters of a sampler.
+
+        Returns
+        -------
+        dict
+            The values by name.
+        """
+        return super().get_params(deep) | self._nested
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters; one that changes the network's structure discards the fit.
@@ -507,23 +478,41 @@ class NetworkEstimator(BaseEstimator):
         Parameters
         ----------
         **params : dict
-            The new values.
+            The new values, also by skorch's names such as ``optimizer__betas``.
 
         Returns
         -------
         self
             The estimator.
         """
-        changed = [
-            # Graphs come in forms that cannot be compared by value.
-            value is not getattr(self, name)
-            and (name == "gene_graph" or value != getattr(self, name))
-            for name, value in params.items()
-            if name in self._structure
-        ]
-        if any(changed):
+        own = super().get_params(deep=False)
+        plain = {
+            k: x for k, x in params.items() if k in own or k.startswith("sampler__")
+        }
+        nested = {name: params[name] for name in params.keys() - plain}
+        before = self.get_params(deep=False)
+        super().set_params(**plain)
+        if restructures(before, plain):
             self._forget()
-        return super().set_params(**params)
+        self._check_nested(nested.keys() - self._nested)
+        if restructures(before, nested):
+            self._forget()
+        self._nested = self._nested | nested
+        return self
+
+    def _check_parameters(self) -> None:
+        self._validate_params()
+        self._check_nested(self._nested)
+
+    def _check_nested(self, names: Any) -> None:
+        if names:
+            own = super().get_params(deep=False)
+            known = known_names(own, self._network, self._criterion(), self._schedule)
+            check_names(type(self).__name__, names, known)
+
+    def _criterion(self) -> Any:
+        """Give the criterion, or its class, that ``criterion__*`` would set."""
+        return None
 
     def _forget(self) -> None:
         for name in [name for name in vars(self) if name.endswith("_")]:
@@ -551,6 +540,6 @@ class NetworkEstimator(BaseEstimator):
         if "nets_" in state:
             with seeded(0):
                 self.nets_ = [
-                    TrainingNet.from_arrays(self._build_network(), stored)
+                    TrainingNet.from_arrays(self._new_network(), stored)
                     for stored in state["nets_"]
                 ]

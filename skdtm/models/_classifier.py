@@ -1,37 +1,34 @@
-"""Bases of the classifiers."""
+"""The base of the classifiers."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from scipy.optimize import minimize
-from scipy.special import logsumexp, softmax
 from sklearn.base import ClassifierMixin
-from torch import Tensor
+from sklearn.utils.class_weight import compute_class_weight
+from torch import Tensor, nn
 
-from skdtm._training import Rows, TrainingNet
-from skdtm._validation import HasMethods
+from skdtm._training import Recipe, Rows
 from skdtm.exceptions import DataError, listing
-from skdtm.metrics import WeightedAUC
-from skdtm.models._base import NetworkEstimator
+from skdtm.models._base import Explained, NetworkEstimator
+from skdtm.models._calibration import Calibration
 from skdtm.models._cohort import TrainingCohort
-from skdtm.models._labels import ordinal_ranks, select_classes
-from skdtm.models._sampling import resample
-from skdtm.preprocessing import check_labels
-
-_MAX_CLASSES = 20  # more different numbers than this are a measurement
+from skdtm.models._ensemble import Ensemble
+from skdtm.models._labels import ordinal_ranks, refuse_measurement, select_classes
+from skdtm.models._sampling import apply_sampler
+from skdtm.preprocessing import check_labels, declared_order
 
 
 class NetworkClassifier(ClassifierMixin, NetworkEstimator):
-    """Labels in, probabilities out. A subclass defines `_log_proba`."""
+    """Labels in, probabilities out; by default from logits that are recalibrated."""
 
-    _parameter_constraints: dict[str, Any] = {
-        "sampler": [HasMethods(["fit_resample"]), None]
-    }
+    criterion: Any
+    class_weight: Any
     sampler: Any
+    calibrate: bool
+    calibration_: Calibration
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Predict the probability of each class.
@@ -77,59 +74,87 @@ class NetworkClassifier(ClassifierMixin, NetworkEstimator):
         ndarray of shape (n_rows, n_classes)
             Standard deviation of the members' probabilities; zero for one member.
         """
-        latents = self._member_latents(self._rows(self._frame(X)))
+        rows = self._rows(self._frame(X))
+        latents = self._ensemble().map(rows)
         return np.std([self._log_proba(x).exp().numpy() for x in latents], axis=0)
 
     def _log_proba(self, latent: Tensor) -> Tensor:
         """Map latents to log probabilities in the order of `classes_`."""
-        raise NotImplementedError
+        return self.calibration_.log_proba(latent)
 
     def _decide(self, proba: np.ndarray) -> np.ndarray:
-        return proba.argmax(axis=1)
+        return (proba * self.class_weight_).argmax(axis=1)
 
-    def _check_target(self, y: Any, index: pd.Index) -> np.ndarray:
-        return check_labels(y, index)
-
-    def _fit_target(self, y: np.ndarray, order: list[Any] | None) -> None:
-        self.classes_ = np.unique(y)
-        if len(self.classes_) < 2:
-            raise DataError(
-                f"y holds only one class, {self.classes_[0]}; two are needed."
-            )
-        self.ranks_ = ordinal_ranks(self.classes_, order)
-
-    def _encode_target(self, y: np.ndarray) -> dict[str, np.ndarray]:
+    def _read_target(
+        self, y: Any, index: pd.Index, used: Any, first: bool
+    ) -> dict[str, np.ndarray]:
         """Give each row's position in `classes_` as its ``"stratum"``."""
-        codes = pd.Index(self.classes_).get_indexer(y)
+        labels = check_labels(y, index)[used]
+        if first:
+            self.classes_ = np.unique(labels)
+            if len(self.classes_) < 2:
+                raise DataError(
+                    f"y holds only one class, {self.classes_[0]}; two are needed."
+                )
+            self.ranks_ = self._rank(y)
+        codes = pd.Index(self.classes_).get_indexer(labels)
         if (codes < 0).any():
             raise DataError(
                 f"The model was fitted on the classes {listing(self.classes_)}, but y "
-                f"holds {listing(np.unique(y[codes < 0]))}. Only a fresh fit, with "
-                "warm_start=False, can add a class."
+                f"holds {listing(np.unique(labels[codes < 0]))}. Only a fresh fit, "
+                "with warm_start=False, can add a class."
             )
         return {"stratum": codes}
 
-    def _divide(self, cohort: TrainingCohort, mask: np.ndarray) -> tuple[Rows, Rows]:
-        train, valid = super()._divide(cohort, mask)
-        if self.sampler is None:
-            return train, valid
-        labels = self.classes_[train.targets["stratum"].numpy()]
-        drawn = resample(self.sampler, train, labels, self.encoder_, cohort.seed())
-        before, after = (
-            rows.targets["stratum"].bincount(rows.targets["weight"], len(self.classes_))
-            for rows in (train, drawn)
-        )
-        factors = torch.where(before * after > 0, after / before, 1)
-        cohort.oversampling = factors.numpy()
-        # Or validation would mistake the sampled prevalence for an error.
-        weight = valid.targets["weight"] * factors[valid.targets["stratum"]]
-        return drawn, replace(valid, targets={**valid.targets, "weight": weight})
+    def _rank(self, y: Any) -> np.ndarray:
+        """Give each of `classes_` its place on the outcome's scale."""
+        refuse_measurement(self.classes_, y)
+        return ordinal_ranks(self.classes_, declared_order(y))
 
-    def _explained(
-        self, rows: Rows, target: Any
-    ) -> tuple[Callable[[Tensor, Any], Tensor], Sequence[Any]]:
+    def _weigh_classes(self, cohort: TrainingCohort) -> None:
+        """Set `class_weight_`, and give each row its class's."""
+        codes, weight = (cohort.rows.targets[x].numpy() for x in ("stratum", "weight"))
+        if len(np.unique(codes)) == len(self.classes_):  # a warm start may lack some
+            self.class_weight_ = compute_class_weight(
+                self.class_weight,
+                classes=self.classes_,
+                y=self.classes_[codes],
+                sample_weight=weight,
+            )
+        cohort.rows.targets["class_weight"] = torch.tensor(self.class_weight_[codes])
+
+    def _divide(self, cohort: TrainingCohort) -> None:
+        super()._divide(cohort)
+        if self.sampler is not None and self._samples(cohort):
+            apply_sampler(self.sampler, cohort, self.classes_)
+
+    def _samples(self, cohort: TrainingCohort) -> bool:
+        return True
+
+    def _criterion(self) -> Any:
+        return nn.CrossEntropyLoss if self.criterion is None else self.criterion
+
+    def _recipe(self, recipe: Recipe, cohort: TrainingCohort) -> Recipe:
+        n_classes = len(self.classes_)
+        return replace(
+            recipe, criterion=self._criterion(), link=_as_logits, n_classes=n_classes
+        )
+
+    def _finish(self, ensemble: Ensemble, cohort: TrainingCohort) -> None:
+        calibration = Calibration(1.0, np.zeros(len(self.classes_)))
+        excess = np.log(cohort.oversampling)  # which a sampler has added to the logits
+        if cohort.masks.any():
+            held_out = ensemble.weigh(cohort.divisions, cohort.masks, cohort.rows)
+            calibration = self._calibration(held_out.numpy() - excess, cohort)
+        bias = calibration.bias - calibration.scale * excess
+        self.calibration_ = replace(calibration, bias=bias)
+
+    def _calibration(self, logits: np.ndarray, cohort: TrainingCohort) -> Calibration:
+        return Calibration.fit(logits, cohort, len(self.classes_), self.calibrate)
+
+    def _explained(self, rows: Rows, target: Any) -> Explained:
         if target is None:
-            proba = self._log_proba(self._average(self._member_latents(rows))).exp()
+            proba = self._log_proba(self._ensemble().latent(rows)).exp()
             predicted = self._decide(proba.numpy())
             chosen = np.eye(len(self.classes_))[predicted]
             targets = self.classes_[predicted].tolist()
@@ -144,93 +169,5 @@ class NetworkClassifier(ClassifierMixin, NetworkEstimator):
         return probability, targets
 
 
-class SoftmaxClassifier(NetworkClassifier):
-    """A classifier whose latent is logits, recalibrated on the validation rows.
-
-    Sets `logit_scale_`, `logit_bias_` and `validation_auc_`.
-    """
-
-    _parameter_constraints: dict[str, Any] = {
-        **NetworkClassifier._parameter_constraints,
-        "calibrate": ["boolean"],
-    }
-    calibrate: bool
-
-    def _check_target(self, y: Any, index: pd.Index) -> np.ndarray:
-        labels = super()._check_target(y, index)
-        declared = isinstance(getattr(y, "dtype", None), pd.CategoricalDtype)
-        n_values = len(pd.unique(labels))
-        if labels.dtype.kind in "iuf" and n_values > _MAX_CLASSES and not declared:
-            raise DataError(
-                f"y holds {n_values} different numbers, from {labels.min():g} to "
-                f"{labels.max():g}, so it looks like a measurement. Cut it into a few "
-                "classes, or use DTMClassifier, which knows their order. If they are "
-                "unordered classes, pass y as a Categorical or as text."
-            )
-        return labels
-
-    def _log_proba(self, latent: Tensor) -> Tensor:
-        logits = self.logit_scale_ * latent + latent.new_tensor(self.logit_bias_)
-        return logits.log_softmax(1)
-
-    def _effects(self, latent: Tensor) -> Tensor:
-        return latent - latent.mean(1, keepdim=True)
-
-    def _finish(self, nets: list[TrainingNet], cohort: TrainingCohort) -> None:
-        self.logit_scale_, self.logit_bias_ = 1.0, np.zeros(len(self.classes_))
-        self.validation_auc_ = np.nan
-        # A sampler has added this to the logits.
-        excess = np.log(1 if cohort.oversampling is None else cohort.oversampling)
-        if self.validation_masks_.any():
-            self._calibrate(self._weigh(nets, cohort) - torch.tensor(excess), cohort)
-        self.logit_bias_ = self.logit_bias_ - self.logit_scale_ * excess
-
-    def _calibrate(self, latent: Tensor, cohort: TrainingCohort) -> None:
-        codes = cohort.rows.targets["stratum"].numpy()
-        weight = cohort.rows.targets["weight"].numpy() * cohort.originals
-        counts = np.bincount(codes, weight, minlength=len(self.classes_))
-        codes, weight = codes[self.validation_mask_], weight[self.validation_mask_]
-        if self.calibrate:
-            self.logit_scale_, self.logit_bias_ = fit_calibration(
-                latent.numpy(), codes, weight, counts
-            )
-        if len(present := np.unique(codes)) > 1:
-            scores = self._log_proba(latent).numpy()
-            aucs = [
-                WeightedAUC(codes == k, scores[:, k])(weight[None]) for k in present
-            ]
-            self.validation_auc_ = float(np.mean(aucs))
-
-
-def fit_calibration(
-    logits: np.ndarray, codes: np.ndarray, weight: np.ndarray, counts: np.ndarray
-) -> tuple[float, np.ndarray]:
-    """Fit one scale and a bias per class, so that mean risk equals prevalence.
-
-    `counts` holds the class sizes in all training rows, which know the prevalence
-    better than the validation rows do, even of a class that those lack.
-    """
-    prevalence = counts.clip(min=0.5) / counts.clip(min=0.5).sum()
-    n_rows = np.count_nonzero(weight)
-    share = (
-        weight * prevalence[codes] / np.bincount(codes, weight)[codes].clip(min=1e-300)
-    )
-    share /= share.sum()
-    centre = share @ logits
-    logits = logits - centre  # the scale then leaves the class sizes alone
-    observed = share @ logits[np.arange(len(codes)), codes]
-
-    def loss_and_gradient(point: np.ndarray) -> tuple[float, np.ndarray]:
-        scale, bias = point[0], point[1:]
-        scaled = scale * logits + bias
-        proba = softmax(scaled, axis=1)
-        # A unit normal prior keeps the scale finite on a few separable rows.
-        loss = share @ logsumexp(scaled, axis=1) - scale * observed - bias @ prevalence
-        slope = share @ (proba * logits).sum(axis=1) - observed + (scale - 1) / n_rows
-        gradient = np.r_[slope, share @ proba - prevalence]
-        return loss + (scale - 1) ** 2 / (2 * n_rows), gradient
-
-    bounds = [(0.05, None)] + [(None, None)] * len(counts)
-    start = np.r_[1, np.log(prevalence)]
-    best = minimize(loss_and_gradient, start, jac=True, bounds=bounds, tol=1e-12).x
-    return float(best[0]), best[1:] - best[0] * centre
+def _as_logits(latent: Tensor) -> Tensor:
+    return latent

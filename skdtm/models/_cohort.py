@@ -1,15 +1,16 @@
 """The training rows of one fit, and which of them belong together."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from skdtm._training import Rows, Split
-from skdtm.preprocessing import Patients
+from skdtm._training import Division, Rows, Split
+from skdtm.models._genes import GeneInputs
+from skdtm.preprocessing import Patients, TableEncoder
 
 
 @dataclass
@@ -23,44 +24,71 @@ class TrainingCohort:
     rows : Rows
         Its tensors, with the targets ``"weight"``, ``"stratum"`` and ``"row"`` among
         others.
+    encoder, genes
+        The model's table encoder, and its gene columns if it has any.
     patients : Patients
         Which rows belong together.
     random : RandomState
         The source of every seed of this fit.
+    first : bool
+        Whether the model starts from nothing.
+    n_absent : int
+        How many of the cohorts that the model has learned from are not among the rows.
     repeats : ndarray of int, optional
         How often an epoch shows each row, if not once.
     solver : Solver, optional
         The exact fit of the table, in a transformation model.
-    oversampling : ndarray, optional
+    masks, divisions
+        For each inner split, its validation rows and both of its sides.
+    oversampling : ndarray or 1
         The factor by which a sampler has changed the size of each class.
     """
 
     frame: pd.DataFrame
     rows: Rows
+    encoder: TableEncoder
+    genes: GeneInputs | None
     patients: Patients
     random: np.random.RandomState
+    first: bool
+    n_absent: int = 0
     repeats: np.ndarray | None = None
-    fine_tuning: bool = False
     solver: Any = None
-    oversampling: np.ndarray | None = None
+    masks: np.ndarray = field(default_factory=lambda: np.zeros((0, 0), bool))
+    divisions: list[Division] = field(default_factory=list)
+    oversampling: Any = 1
 
     def seed(self) -> int:
         """Draw a seed for one network."""
         return int(self.random.randint(2**31 - 2))
 
-    def shown(self, training: np.ndarray) -> np.ndarray:
-        """List the rows of one epoch, given the mask of those that may train."""
-        rows = np.flatnonzero(training)
-        if self.repeats is None or not self.repeats[rows].any():
-            return rows
-        return np.repeat(rows, self.repeats[rows])
-
-    def digest(self, n_rows: int) -> str:
+    def record(self, n_rows: int | None = None) -> dict[str, Any]:
         """Digest the first rows, in any order, so that a later fit can know them."""
         rows = np.c_[self.rows.inputs["table"][:n_rows], self._strata[:n_rows]]
-        return hashlib.sha256(
-            b"".join(sorted(map(np.ndarray.tobytes, rows)))
-        ).hexdigest()
+        digest = hashlib.sha256(b"".join(sorted(map(np.ndarray.tobytes, rows))))
+        return {"n_rows": len(rows), "digest": digest.hexdigest()}
+
+    def begins_with(self, record: dict[str, Any]) -> bool:
+        """Tell if the first rows are an earlier fit's; old files have no digest."""
+        if record["digest"] is None:
+            return bool(record["n_rows"] <= len(self.rows))
+        return self.record(record["n_rows"]) == record
+
+    def divide(self, fraction: float, n_splits: int, earlier: np.ndarray) -> None:
+        """Make the inner splits; the first rows keep their side of `earlier` ones."""
+        masks = []
+        for turn in range(n_splits):
+            if turn < len(earlier):
+                draws = (self.split.draws - turn * fraction) % 1
+                draws[: earlier.shape[1]] += np.where(earlier[turn], -1, 1)
+                masks.append(replace(self.split, draws=draws).validation(fraction))
+            else:
+                masks.append(self.split.validation(fraction, turn))
+        self.masks = np.array(masks)
+        self.divisions = [
+            Division(self.rows.take(self._shown(~mask)), self.rows.take(mask))
+            for mask in masks
+        ]
 
     @cached_property
     def split(self) -> Split:
@@ -95,6 +123,13 @@ class TrainingCohort:
         """Weigh the rows so that each independent outcome counts once."""
         weight = self.rows.targets["weight"].numpy()
         return weight / np.bincount(self.outcomes, weight)[self.outcomes]
+
+    def _shown(self, training: np.ndarray) -> np.ndarray:
+        """List the rows of one epoch, given the mask of those that may train."""
+        rows = np.flatnonzero(training)
+        if self.repeats is None or not self.repeats[rows].any():
+            return rows
+        return np.repeat(rows, self.repeats[rows])
 
     @property
     def _strata(self) -> np.ndarray:

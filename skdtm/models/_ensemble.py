@@ -1,7 +1,9 @@
-"""Train the members of an ensemble, and weigh them."""
+"""The members of a model: training them, running them and weighing them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,7 +13,15 @@ from sklearn.utils.parallel import Parallel, delayed
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from skdtm._training import Recipe, Rows, TrainingNet
+from skdtm._training import (
+    Division,
+    Recipe,
+    Rows,
+    TrainingNet,
+    predict_latents,
+    prediction_device,
+    row_losses,
+)
 from skdtm.nn import Network
 
 _QUIET_SECONDS = 5  # shorter fits show no progress bar
@@ -19,12 +29,12 @@ _QUIET_SECONDS = 5  # shorter fits show no progress bar
 
 @dataclass(frozen=True)
 class Task:
-    """A network, the rows that train and validate it, and its seed."""
+    """A network, its rows and its seed; `name` sets its checkpoints apart."""
 
     network: Network
-    train: Rows
-    valid: Rows
+    rows: Division
     seed: int
+    name: str
 
 
 def train_all(
@@ -49,7 +59,7 @@ def train_all(
         tick = bar.update if serial else None
         for net in Parallel(1 if serial else n_jobs, return_as="generator")(
             delayed(TrainingNet.train)(
-                task.network, task.train, task.valid, recipe, task.seed, device, tick
+                task.network, task.rows, recipe, task.seed, device, task.name, tick
             )
             for task in tasks
         ):
@@ -58,16 +68,75 @@ def train_all(
     return nets
 
 
-def best_weights(network: Network, latents: Tensor, valid: Rows) -> np.ndarray:
+@dataclass
+class Ensemble:
+    """Fitted members, their weights, and where and how many rows at a time they run."""
+
+    nets: list[TrainingNet]
+    weights: np.ndarray
+    device: str
+    batch_size: int
+
+    def place(self, rows: Rows) -> tuple[list[Network], Rows]:
+        """Put networks and rows on one device, in the precision of prediction."""
+        # Double precision costs little without scans, and hides the batch's rounding.
+        dtype = torch.float64 if rows.scans is None else torch.float32
+        device = prediction_device(self.device)
+        networks = [net.module_.to(device, dtype).eval() for net in self.nets]
+        return networks, rows.to(device, dtype)
+
+    def map(self, rows: Rows, work: Callable[..., Tensor] | None = None) -> Tensor:
+        """Give each member's latents, or ``work(network, batch)``, in float64."""
+        networks, rows = self.place(rows)
+        if work is not None:
+            networks = [_Probe(network, work) for network in networks]
+        return predict_latents(networks, rows, self.batch_size).cpu().double()
+
+    def average(self, values: Tensor) -> Tensor:
+        """Average over the first axis, which is the members."""
+        return torch.tensordot(torch.tensor(self.weights), values, dims=1)
+
+    def latent(self, rows: Rows) -> Tensor:
+        """Give the ensemble's latent."""
+        return self.average(self.map(rows))
+
+    def weigh(
+        self, divisions: Sequence[Division], masks: np.ndarray, rows: Rows
+    ) -> Tensor:
+        """Weigh the members, if they share a split, and return held-out latents."""
+        held_out = masks.any(axis=0)
+        latents = self.map(rows.take(held_out))
+        if len(masks) > 1:
+            # No row is new to all members, so none can compare them.
+            unseen = torch.tensor(masks[:, held_out, None])
+            return (latents * unseen).sum(0) / unseen.sum(0)
+        if len(self.nets) > 1:
+            self.weights = _best_weights(self.nets[0], latents, divisions[0].valid)
+        return self.average(latents)
+
+
+class _Probe(Network):
+    """A network made to return something other than its latent."""
+
+    def __init__(self, network: Network, work: Callable[..., Tensor]) -> None:
+        super().__init__(network.backbone)
+        self.work = partial(work, network)
+
+    def forward(self, image: Tensor | None = None, **inputs: Tensor) -> Tensor:
+        return self.work({"image": image, **inputs})
+
+
+def _best_weights(net: TrainingNet, latents: Tensor, valid: Rows) -> np.ndarray:
     """Find the weights on the simplex whose mean latent has the lowest loss."""
     start = np.full(len(latents), 1 / len(latents))
     share = valid.targets["weight"] / valid.targets["weight"].sum()
+    criterion = deepcopy(net.criterion_).double()
 
     @torch.enable_grad()
     def loss_and_gradient(point: np.ndarray) -> tuple[float, np.ndarray]:
         weights = torch.tensor(point, requires_grad=True)
         latent = torch.tensordot(weights, latents, dims=1)
-        loss = share @ network.loss(latent, valid.targets)
+        loss = share @ row_losses(criterion, net.link, latent, valid.targets)
         return loss.item(), torch.autograd.grad(loss, weights)[0].numpy()
 
     result = minimize(

@@ -1,7 +1,7 @@
 """From a table's gene columns and the user's graph to the gene encoder's input."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from os import PathLike
 from typing import Any
 
@@ -17,10 +17,6 @@ from skdtm.nn import GeneEncoder, NormalizedAdjacency
 from skdtm.preprocessing import TableEncoder, require_columns
 
 MAX_KINDS, _FEW_KINDS = 16, 4
-GENE_CONSTRAINTS = {
-    "genes": [str, "array-like", dict, callable, None],
-    "gene_graph": [GeneGraph, str, PathLike, "array-like", "sparse matrix", None],
-}
 
 
 class GeneInputs:
@@ -118,12 +114,10 @@ class GeneInputs:
         self.spread = np.where(high > low, high - low, fallback)
 
 
-def find_genes(
-    frame: pd.DataFrame, reserved: Sequence[str], genes: Any, graph: Any
-) -> GeneInputs | None:
+def find_genes(frame: pd.DataFrame, genes: Any, graph: Any) -> GeneInputs | None:
     """Match the columns that `genes` names to the graph; None without any."""
     if genes is not None:
-        return GeneInputs(frame.drop(columns=reserved), genes, graph)
+        return GeneInputs(frame, genes, graph)
     if graph is not None:
         raise DataError("gene_graph needs `genes`, which names the gene columns.")
     return None

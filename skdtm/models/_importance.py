@@ -1,6 +1,6 @@
 """How far each input column moves a fitted model's latent."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -8,40 +8,41 @@ import torch
 from torch import Tensor
 
 from skdtm._training import Rows, without_tf32
-from skdtm.nn import Network, one_thread
+from skdtm.models._ensemble import Ensemble
+from skdtm.nn import one_thread
 
 _MAX_ROWS, _MAX_SCANS, _BATCH = 1024, 48, 16
 
 
 @one_thread()
 def importances(
-    networks: Sequence[Network],
-    weights: np.ndarray,
+    ensemble: Ensemble,
     rows: Rows,
     columns: Mapping[str, Sequence[str]],
-    reduce: Callable[[Tensor], Tensor],
 ) -> pd.Series:
     """Measure the standard deviation, over patients, of each column's effect.
 
     `columns` names the user's column behind each column of an input, or each channel
-    of ``"image"``. The effect is on ``reduce(latent)``. It is the gradient
+    of ``"image"``. The effect, on the latent, is the gradient
     times the distance from the mean; for a scan, the change on taking another's.
     """
+    networks, rows = ensemble.place(rows)
     most = _MAX_ROWS if rows.scans is None else _MAX_SCANS
     index = torch.linspace(0, len(rows) - 1, min(most, len(rows))).round().long()
     inputs, _ = rows.batch(index)
     image = inputs.pop("image", None)
+    inputs.pop("held_out", None)  # only training has these in place of the shortcuts
     tables = {name: inputs[name].requires_grad_() for name in columns if name in inputs}
 
     def latent(image: Tensor | None) -> Tensor:
         members = []
-        for network, weight in zip(networks, weights, strict=True):
+        for network, weight in zip(networks, ensemble.weights, strict=True):
             features = None
             if image is not None and network.backbone is not None:
                 with torch.no_grad():
                     features = torch.cat([*map(network.backbone, image.split(_BATCH))])
             members.append(float(weight) * network.head(features, **inputs))
-        return reduce(torch.stack(members).sum(0))
+        return networks[0].effects(torch.stack(members).sum(0))
 
     with torch.enable_grad(), without_tf32(rows.device):
         output = latent(image)

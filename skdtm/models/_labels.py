@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from skdtm.exceptions import DataError, listing
 from skdtm.io import is_number
 
+_MAX_CLASSES = 20  # more different numbers than this are a measurement
 _CUT = re.compile(r"\s*([<>]=?)\s*(.+?)\s*")
 _SIGNS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
@@ -29,6 +31,18 @@ def ordinal_ranks(labels: np.ndarray, declared: Sequence[Any] | None) -> np.ndar
         labels = np.array(sorted(places), dtype=object)[labels]
     require_declared(labels, declared)
     return np.argsort(np.argsort([places[label] for label in labels.tolist()]))
+
+
+def refuse_measurement(labels: np.ndarray, y: Any) -> None:
+    """Refuse many different numbers as classes that have no order."""
+    declared = isinstance(getattr(y, "dtype", None), pd.CategoricalDtype)
+    if labels.dtype.kind in "iuf" and len(labels) > _MAX_CLASSES and not declared:
+        raise DataError(
+            f"y holds {len(labels)} different numbers, from {labels[0]:g} to "
+            f"{labels[-1]:g}, so it looks like a measurement. Cut it into a few "
+            "classes, or use DTMClassifier, which knows their order. If they are "
+            "unordered classes, pass y as a Categorical or as text."
+        )
 
 
 def class_bases(ranks: np.ndarray, n_classes: int) -> dict[str, np.ndarray]:

@@ -9,12 +9,30 @@ import torch
 from sklearn.base import clone
 from sklearn.metrics import pairwise_distances_argmin
 
-from skdtm._training import Rows
+from skdtm._training import Division, Rows
 from skdtm.exceptions import DataError
+from skdtm.models._cohort import TrainingCohort
 from skdtm.preprocessing import TableEncoder
 
 
-def resample(
+def apply_sampler(sampler: Any, cohort: TrainingCohort, classes: np.ndarray) -> None:
+    """Resample the training side of each of the cohort's inner splits."""
+    for turn, rows in enumerate(cohort.divisions):
+        labels = classes[rows.train.targets["stratum"].numpy()]
+        drawn = _resample(sampler, rows.train, labels, cohort.encoder, cohort.seed())
+        before, after = (
+            part.targets["stratum"].bincount(part.targets["weight"], len(classes))
+            for part in (rows.train, drawn)
+        )
+        factors = torch.where(before * after > 0, after / before, 1)
+        cohort.oversampling = factors.numpy()
+        # Or validation would mistake the sampled prevalence for an error.
+        targets = dict(rows.valid.targets)
+        targets["weight"] = targets["weight"] * factors[targets["stratum"]]
+        cohort.divisions[turn] = Division(drawn, replace(rows.valid, targets=targets))
+
+
+def _resample(
     sampler: Any, rows: Rows, labels: np.ndarray, encoder: TableEncoder, seed: int
 ) -> Rows:
     """Return the rows that a sampler keeps, repeats or invents.

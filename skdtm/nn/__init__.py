@@ -8,7 +8,6 @@ from skdtm.nn.backbones._vit import VisionTransformer
 from skdtm.nn.causal._kl_focal import KLFocalLoss
 from skdtm.nn.causal._network import VARIANTS as VARIANTS
 from skdtm.nn.causal._network import CausalNetwork
-from skdtm.nn.causal._stack import CausalStack as CausalStack
 from skdtm.nn.fast._deeplift_rules import deeplift_features as deeplift_features
 from skdtm.nn.fast._local_occlusion import LocalOcclusion as LocalOcclusion
 from skdtm.nn.fast._local_occlusion import averages_blocks as averages_blocks
@@ -24,8 +23,12 @@ from skdtm.nn.fusion._shortcut import ScanEncoder as ScanEncoder
 from skdtm.nn.fusion._tabular import TabularTransformer
 from skdtm.nn.transformation._bernstein import LogTimeBasis as LogTimeBasis
 from skdtm.nn.transformation._distributions import DISTRIBUTIONS, Distribution
+from skdtm.nn.transformation._likelihood import (
+    NegativeLogLikelihood as NegativeLogLikelihood,
+)
 from skdtm.nn.transformation._likelihood import interval_log_prob, log_likelihood
 from skdtm.nn.transformation._network import TransformationNetwork
+from skdtm.nn.transformation._time_regression import SquaredError as SquaredError
 from skdtm.nn.transformation._time_regression import TimeRegressionNetwork
 
 __all__ = [

@@ -1,6 +1,6 @@
 """What the training loop and the explainers expect of a network."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from torch import Tensor, nn
 
@@ -8,9 +8,9 @@ __all__ = ["Network"]
 
 
 class Network(nn.Module):
-    """One ensemble member: an optional image backbone, a head and a loss.
+    """One ensemble member: an optional image backbone, and a head.
 
-    A subclass defines `head` and `loss`. Its output, the latent, has one row per
+    A subclass defines `head`. Its output, the latent, has one row per
     patient and is the scale on which members are averaged.
 
     Parameters
@@ -24,9 +24,15 @@ class Network(nn.Module):
         If `head` passes the features through one, training keeps it settled.
     rates : dict of str to float
         Factors on the learning rate, by the name of a parameter.
+    settings : tuple of str
+        The arguments that an estimator's ``module__*`` may set.
+    logged : list of str
+        The terms of `objective`, with ``"task_loss"``, that the history shows.
     """
 
     rates: dict[str, float] = {}
+    settings: tuple[str, ...] = ("dropout",)
+    logged: Sequence[str] = ()
 
     def __init__(self, backbone: nn.Module | None = None) -> None:
         super().__init__()
@@ -41,18 +47,15 @@ class Network(nn.Module):
         """Return the latent from the backbone's features and the other inputs."""
         raise NotImplementedError
 
-    def loss(self, latent: Tensor, targets: Mapping[str, Tensor]) -> Tensor:
-        """Return each patient's loss, which also decides when training stops."""
-        raise NotImplementedError
-
     def objective(
         self, inputs: Mapping[str, Tensor], targets: Mapping[str, Tensor]
-    ) -> dict[str, Tensor]:
-        """Return the named terms whose sum a training step lowers.
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """Return a training batch's latent, and any named terms to add to its loss."""
+        return self(**inputs), {}
 
-        The history logs each of them. Weights average one over the training rows.
-        """
-        return {"task": (self.loss(self(**inputs), targets) * targets["weight"]).mean()}
+    def effects(self, latent: Tensor) -> Tensor:
+        """Reduce the latent to what predictions depend on: of logits, the contrasts."""
+        return latent - latent.mean(1, keepdim=True)
 
     def end_epoch(self) -> None:
         """Advance any schedule that the network keeps."""

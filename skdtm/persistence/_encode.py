@@ -129,7 +129,11 @@ def _state(value: Any) -> dict[str, Any]:
     state = dict(value.__getstate__() or {})
     state.pop("_metadata_request", None)
     if isinstance(value, NetworkEstimator):
-        state["callbacks"] = None
+        # skorch's way to switch a callback off keeps the place of its settings.
+        named = {key.split("__")[1] for key in state["_nested"] if "callbacks__" in key}
+        own = dict(x for x in state["callbacks"] or () if isinstance(x, tuple))
+        own |= {type(x).__name__: x for x in state["callbacks"] or ()}
+        state["callbacks"] = [(name, None) for name in own if name in named] or None
     if state.get("gene_inputs_") and not isinstance(state["genes"], str | list | dict):
         state["genes"] = state["gene_inputs_"].columns  # what a selector chose
     if isinstance(value, Pipeline):

@@ -1,13 +1,21 @@
 """Bring the state of an estimator from an earlier model format to the current one."""
 
 from collections.abc import Callable
+from math import inf
 from typing import Any
 
 import numpy as np
 
+from skdtm.models import Calibration, LinearTerms, ScanInputs
+
 State = dict[str, Any]
 
 _TRANSFORMATION = {"skdtm.DTMClassifier", "skdtm.SurvivalCNNRegressor"}
+_ESTIMATORS = {
+    *_TRANSFORMATION,
+    "skdtm.CausalCNNClassifier",
+    "skdtm.MultimodalFusionClassifier",
+}
 
 
 def migrate(name: str, state: State, version: int) -> State:
@@ -26,19 +34,52 @@ def _from_1(name: str, state: State) -> None:
 
 
 def _from_2(name: str, state: State) -> None:
-    """There were no penalties or imputations."""
+    """Estimators held their scans, linear terms and calibration as loose attributes."""
+    if name == "skdtm.TableEncoder":
+        state["limits_"] = None
+    if name not in _ESTIMATORS:
+        return
+    state["_nested"] = {}
     if "nets_" not in state:
         return
+    state["missing"] = state.setdefault("missing_codes_", {}) or None
+    state.setdefault("gene_inputs_", None)
+    state.pop("n_shortcut_rows_", None)
+    # An exact fit did not record how many patients it had.
+    n_rows = (
+        state["validation_masks_"].shape[1] if "validation_masks_" in state else inf
+    )
+    state["seen_"] = [{"n_rows": n_rows, "digest": None}]
+
+    columns, mask = state.pop("image_columns_", []), state.pop("mask_column_", None)
+    optional, state["scans_"] = name == "skdtm.MultimodalFusionClassifier", None
+    if columns:
+        mask, loader = mask or state["mask"], state.pop("loader_")
+        state["scans_"] = ScanInputs(columns, mask, loader, optional)
     if "classes_" in state:
         state.setdefault("ranks_", np.arange(len(state["classes_"])))
-    if name in _TRANSFORMATION:
-        state["gene_inputs_"] = None
+        state.setdefault("class_weight_", np.ones(len(state["classes_"])))
+    if "logit_scale_" in state:
+        parts = (
+            state.pop(x) for x in ("logit_scale_", "logit_bias_", "validation_auc_")
+        )
+        state["calibration_"] = Calibration(*parts)
     if "estimates_" in state:
-        del state["coef_"]
-        state["limits_"] = endless = np.full(state["estimates_"].shape[1], np.inf)
-        state["estimates_"] = np.vstack([state["estimates_"], endless])  # their df
-        state |= {"penalty_": {}, "methods_": [], "network_weights_": {}}
-        state["lessons_"] = [{"n_rows": 0, "digest": "unknown"}]
+        _gather_linear_terms(state)
+
+
+def _gather_linear_terms(state: State) -> None:
+    del state["coef_"]
+    estimates, names = state.pop("estimates_"), state.pop("nonlinear_columns_", [])
+    nonlinear = np.flatnonzero(np.isin(state["encoder_"].columns_, names)).tolist()
+    exact = "log_likelihood_" in state
+    state["linear_"] = LinearTerms(
+        state["distribution"],
+        nonlinear,
+        hidden=nonlinear,
+        estimates=np.vstack([estimates, np.full(estimates.shape[1], inf)]),
+        lessons=[{"log_likelihood": state.pop("log_likelihood_")} if exact else {}],
+    )
 
 
 _STEPS: list[Callable[[str, State], None]] = [_from_1, _from_2]

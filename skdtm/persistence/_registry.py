@@ -1,26 +1,32 @@
 """The classes and functions that a model file may name; nothing else is imported."""
 
+from collections.abc import Callable
 from importlib import import_module
 from types import FunctionType
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
+from torch.optim import Optimizer
 
 # Files hold the names on the left, so the code on the right is free to move.
 _HOMES = {
     "skdtm.ActiveLearningClassifier": "skdtm.active",
     "skdtm.Augment": "skdtm.nn",
+    "skdtm.Calibration": "skdtm.models",
     "skdtm.CausalCNNClassifier": "skdtm.models",
     "skdtm.DTMClassifier": "skdtm.models",
     "skdtm.GeneGraph": "skdtm.io",
-    "skdtm.GeneInputs": "skdtm.models._genes",
-    "skdtm.Grid": "skdtm.io.scans._grid",
+    "skdtm.GeneInputs": "skdtm.models",
+    "skdtm.Grid": "skdtm.io",
+    "skdtm.KLFocalLoss": "skdtm.nn",
+    "skdtm.LinearTerms": "skdtm.models",
     "skdtm.MultimodalFusionClassifier": "skdtm.models",
-    "skdtm.Scaling": "skdtm.io.scans._normalize",
+    "skdtm.Scaling": "skdtm.io",
+    "skdtm.ScanInputs": "skdtm.models",
     "skdtm.ScanLoader": "skdtm.io",
     "skdtm.SurvivalCNNRegressor": "skdtm.models",
-    "skdtm.TableEncoder": "skdtm.preprocessing._encoder",
+    "skdtm.TableEncoder": "skdtm.preprocessing",
     "skdtm.XGBFeatureRanker": "skdtm.preprocessing",
     "sklearn.Bunch": "sklearn.utils",
     "sklearn.IterativeImputer": "sklearn.impute._iterative",
@@ -56,6 +62,11 @@ _MODULES = {
     "sklearn.preprocessing",
 }
 
+_TORCH: dict[str, Callable[[type], bool]] = {
+    "torch.optim": lambda kind: issubclass(kind, Optimizer),
+    "torch.nn": lambda kind: kind.__name__.endswith("Loss"),
+}
+
 # Estimators have these as their `dtype`, and column selectors as theirs.
 _KINDS: list[type] = [bool, int, float, str, object, np.number, *np.sctypeDict.values()]
 _TYPES = {f"{kind.__module__}.{kind.__name__}": kind for kind in _KINDS}
@@ -78,6 +89,10 @@ def resolve(name: str) -> Any:
         return getattr(import_module(_HOMES[name]), attribute)
     if module == "numpy" and isinstance(vars(np).get(attribute), np.ufunc):
         return vars(np)[attribute]
+    if module in _TORCH:  # the class of an optimiser or a criterion
+        found = getattr(import_module(module), attribute, None)
+        allowed = isinstance(found, type) and _TORCH[module](found)
+        return found if allowed and not attribute.startswith("_") else None
     if module not in _MODULES or attribute.startswith("_"):
         return _TYPES.get(name)
     found = vars(import_module(module)).get(attribute)

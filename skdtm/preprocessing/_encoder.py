@@ -44,6 +44,8 @@ class TableEncoder:
         All input columns, and those without any value in `fit`.
     fill_ : ndarray of shape (n_inputs,)
         The number, or position of the level, that replaces a missing cell.
+    limits_ : ndarray of shape (n_terms,) or None
+        How far from zero each output may lie, if a model has set that.
     """
 
     def __init__(
@@ -55,6 +57,7 @@ class TableEncoder:
         self.categories = categories
         self.impute = impute
         self.scale = scale
+        self.limits_: np.ndarray | None = None
 
     def fit(self, frame: pd.DataFrame, sample_weight: ArrayLike | None = None) -> Self:
         """Learn levels and statistics; a weight of k counts as k copies of a row."""
@@ -90,13 +93,15 @@ class TableEncoder:
             self.center_, self.scale_ = _moments(self._expand(values), weights)
         return self
 
-    def transform(self, frame: pd.DataFrame) -> np.ndarray:
+    def transform(self, frame: pd.DataFrame, limited: bool = True) -> np.ndarray:
         """Encode rows as a float64 array of shape (n_rows, n_terms)."""
         if frame.columns.tolist() != self.inputs_:
             frame = frame[self.inputs_]
         terms = self._expand(self._read(frame))
         terms -= self.center_[:, None]
         terms /= self.scale_[:, None]
+        if limited and self.limits_ is not None:
+            terms.clip(-self.limits_[:, None], self.limits_[:, None], out=terms)
         return np.ascontiguousarray(terms.T)
 
     def missing(self, frame: pd.DataFrame) -> np.ndarray:

@@ -22,8 +22,8 @@ def as_frame(
     Parameters
     ----------
     estimator : estimator
-        Its `n_features_in_` and `feature_names_in_` are set or checked. After `fit`,
-        the cells that its `missing_codes_` lists by column become missing.
+        Its `n_features_in_` and `feature_names_in_` are set or checked. The
+        cells that its `missing_codes_` lists by column become missing.
     X : DataFrame, dict of columns or array-like
         Unnamed columns become x0, x1, ... Only a DataFrame may have none. An
         array of shape (n, [channels,] x, y, z) becomes scan columns image0, ...
@@ -40,7 +40,7 @@ def as_frame(
         Shares memory with X, and keeps its index.
     """
     frame = _with_known_columns(estimator, _table(estimator, X), reset, optional)
-    codes = None if reset else getattr(estimator, "missing_codes_", None)
+    codes = getattr(estimator, "missing_codes_", None)
     return _without_codes(frame, codes) if codes else frame
 
 

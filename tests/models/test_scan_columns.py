@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 from skdtm import DTMClassifier, MultimodalFusionClassifier, SurvivalCNNRegressor
 from skdtm.datasets import make_stroke_cohort
 from skdtm.exceptions import DataError
-from skdtm.models._scan_mixin import _files_are_named, find_column
+from skdtm.models._scans import _files_are_named, find_column
 
 QUICK = {"backbone": (2,), "max_epochs": 1, "random_state": 0}
 Y = np.arange(16) % 2 + 1
@@ -39,7 +39,7 @@ def test_channels_and_masks_are_found_by_the_names_of_their_files(files):
     assert [scaling.method for scaling in model.loader_.scalings_] == ["zscore", "mask"]
     model.set_params(image="dwi", mask="lesion")
     behind(["lesion", "age", "dwi"], model).fit(files, Y)
-    assert (model.image_columns_, model.mask_column_) == (["x2"], "x0")
+    assert (model.describe().scans, model.describe().mask) == (["x2"], "x0")
 
 
 def test_scans_in_memory_need_names_or_positions():
@@ -49,10 +49,10 @@ def test_scans_in_memory_need_names_or_positions():
     with pytest.raises(DataError, match="positions with scans: 0, 2"):
         pipeline.fit(X, Y)
     pipeline.set_params(dtmclassifier__image=[2, 0]).fit(X, Y)
-    assert model.image_columns_ == ["x2", "x0"]
+    assert model.describe().scans == ["x2", "x0"]
     pipeline[0].set_output(transform="pandas")
     pipeline.set_params(dtmclassifier__image=["dwi", "lesion"]).fit(X, Y)
-    assert model.image_columns_ == ["passthrough__dwi", "passthrough__lesion"]
+    assert model.describe().scans == ["passthrough__dwi", "passthrough__lesion"]
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from tests.persistence.make_fixtures import FOLDER, fit_tiny, predictions, train
 ESTIMATORS = [
     name
     for name, kind in vars(models).items()
-    if isinstance(kind, type) and issubclass(kind, BaseEstimator)
+    if name in models.__all__ and issubclass(kind, BaseEstimator)
 ]
 
 

@@ -4,21 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from numbers import Integral, Real
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 import torch
-from sklearn.utils.class_weight import compute_class_weight
 
-from skdtm._training import Recipe, Rows, TrainingNet
+from skdtm._training import Recipe, Rows, Schedule
 from skdtm._validation import Interval, StrOptions
 from skdtm.exceptions import DataError
-from skdtm.models._base import NetworkEstimator
-from skdtm.models._classifier import SoftmaxClassifier
+from skdtm.models._classifier import NetworkClassifier
 from skdtm.models._cohort import TrainingCohort
-from skdtm.nn import VARIANTS, CausalNetwork, CausalStack, KLFocalLoss
+from skdtm.models._parameters import CONSTRAINTS, COUNT, WEIGHT
+from skdtm.nn import VARIANTS, CausalNetwork, KLFocalLoss
 from skdtm.plot import RevealDisplay
 from skdtm.preprocessing import TableEncoder, standing_draws
 
@@ -36,7 +35,7 @@ _LOSSES: dict[str, dict[str, Any]] = {
 }
 
 
-class CausalCNNClassifier(SoftmaxClassifier):
+class CausalCNNClassifier(NetworkClassifier):
     """Causal convolutions over a table whose columns are in order of importance.
 
     No position in the network sees a later column, just as a clinician weighs the
@@ -59,6 +58,8 @@ class CausalCNNClassifier(SoftmaxClassifier):
         Exponent of the focal term.
     kl_weight : float, default=0.5
         Weight of the divergence in ``"kl_focal"``.
+    criterion : torch.nn.Module or its class, optional
+        A loss on logits and class numbers, in place of `loss`, `gamma` and `kl_weight`.
     class_weight : "balanced" or dict, optional
         Weight of each class in the loss and, once recalibration has restored the
         probabilities, in the choice that `predict` makes from them.
@@ -71,15 +72,17 @@ class CausalCNNClassifier(SoftmaxClassifier):
         Whether to rescale the logits on the validation rows so that mean risk equals
         prevalence, which focal loss and class weights distort.
     n_members : int, default=1
-        Size of the ensemble. Members train side by side and stop together.
+        Size of the ensemble.
     max_epochs : int, default=100
         Most passes over the training rows.
     batch_size : int or "auto", default="auto"
         Most rows in one step. ``"auto"`` is a fiftieth of the rows, from 32 to 256.
+    optimizer : torch.optim.Optimizer class, default=AdamW
+        Its own settings go by ``optimizer__*``.
     learning_rate : float, default=0.003
-        Step size of AdamW.
+        Step size of the optimizer.
     weight_decay : float, default=0.5
-        AdamW's decay of the weights.
+        The decay of the weights, if the optimizer is AdamW.
     patience : int or None, default=5
         Stop after this many epochs without a lower validation loss. The best
         epoch's weights are kept either way.
@@ -89,16 +92,21 @@ class CausalCNNClassifier(SoftmaxClassifier):
     warm_start : bool, default=False
         Continue from the fitted networks, keeping classes and preprocessing.
     callbacks : list, optional
-        skorch callbacks, called once for the whole ensemble.
+        skorch callbacks, copied for each network.
     group : str, optional
         A column of patient IDs. It is no feature: it keeps a patient's rows on one
         side of the inner split.
+    missing : dict of str to list, optional
+        By column, the codes that stand for a missing value, such as 99.
     device : str, default="auto"
         ``"cpu"``, ``"cuda"`` or ``"cuda:N"``; ``"auto"`` takes a GPU if there is one.
     verbose : int, default=1
         Whether a fit that lasts over five seconds shows its progress.
     random_state : int or RandomState, optional
         Seeds the networks and their batches.
+    **nested : dict
+        skorch's settings: ``optimizer__*``, ``module__*``, ``callbacks__NAME__*`` and
+        ``criterion__*``.
 
     Attributes
     ----------
@@ -140,24 +148,19 @@ class CausalCNNClassifier(SoftmaxClassifier):
     """
 
     _parameter_constraints: dict[str, Any] = {
-        **NetworkEstimator._parameter_constraints,
-        **SoftmaxClassifier._parameter_constraints,
+        **CONSTRAINTS,
         "variant": [StrOptions(set(VARIANTS))],
-        "filters": [Interval(Integral, 1, None, closed="left")],
+        "filters": COUNT,
         "kernel_size": [Interval(Integral, 2, None, closed="left")],
         "loss": [StrOptions(set(_LOSSES))],
-        "gamma": [Interval(Real, 0, None, closed="left")],
-        "kl_weight": [Interval(Real, 0, None, closed="left")],
-        "class_weight": [StrOptions({"balanced"}), dict, None],
+        "gamma": WEIGHT,
+        "kl_weight": WEIGHT,
         "scale": ["boolean"],
-        "batch_size": [
-            Interval(Integral, 1, None, closed="left"),
-            StrOptions({"auto"}),
-        ],
-        "weight_decay": [Interval(Real, 0, None, closed="left")],
+        "batch_size": [*COUNT, StrOptions({"auto"})],
+        "weight_decay": WEIGHT,
     }
-    _structure = ("variant", "filters", "kernel_size")
-    n_jobs = None  # the members already share every step
+    _network = CausalNetwork
+    _schedule = Schedule(averaging=1.0)
 
     def __init__(
         self,
@@ -168,6 +171,7 @@ class CausalCNNClassifier(SoftmaxClassifier):
         loss: str = "kl_focal",
         gamma: float = 2.0,
         kl_weight: float = 0.5,
+        criterion: Any = None,
         class_weight: str | dict[Any, float] | None = None,
         sampler: Any = None,
         scale: bool = True,
@@ -175,6 +179,7 @@ class CausalCNNClassifier(SoftmaxClassifier):
         n_members: int = 1,
         max_epochs: int = 100,
         batch_size: int | str = "auto",
+        optimizer: type[torch.optim.Optimizer] = torch.optim.AdamW,
         learning_rate: float = 0.003,
         weight_decay: float = 0.5,
         patience: int | None = 5,
@@ -182,9 +187,11 @@ class CausalCNNClassifier(SoftmaxClassifier):
         warm_start: bool = False,
         callbacks: Sequence[Any] | None = None,
         group: str | None = None,
+        missing: dict[str, Any] | None = None,
         device: str = "auto",
         verbose: int = 1,
         random_state: int | np.random.RandomState | None = None,
+        **nested: Any,
     ) -> None:
         self.variant = variant
         self.filters = filters
@@ -192,6 +199,7 @@ class CausalCNNClassifier(SoftmaxClassifier):
         self.loss = loss
         self.gamma = gamma
         self.kl_weight = kl_weight
+        self.criterion = criterion
         self.class_weight = class_weight
         self.sampler = sampler
         self.scale = scale
@@ -199,6 +207,7 @@ class CausalCNNClassifier(SoftmaxClassifier):
         self.n_members = n_members
         self.max_epochs = max_epochs
         self.batch_size = batch_size
+        self.optimizer = optimizer
         self.learning_rate = learning_rate
         self.weight_decay = weight_decay
         self.patience = patience
@@ -206,9 +215,26 @@ class CausalCNNClassifier(SoftmaxClassifier):
         self.warm_start = warm_start
         self.callbacks = callbacks
         self.group = group
+        self.missing = missing
         self.device = device
         self.verbose = verbose
         self.random_state = random_state
+        self._nested = nested
+
+    @property
+    def logit_scale_(self) -> float:
+        """Factor by which recalibration multiplies the logits."""
+        return self.calibration_.scale
+
+    @property
+    def logit_bias_(self) -> np.ndarray:
+        """What it then adds to them."""
+        return self.calibration_.bias
+
+    @property
+    def validation_auc_(self) -> float:
+        """Macro one-vs-rest AUC on the validation rows."""
+        return self.calibration_.auc
 
     def reveal_proba(self, X: Any) -> pd.DataFrame:
         """Predict as the features are revealed one at a time, in rank order.
@@ -234,7 +260,7 @@ class CausalCNNClassifier(SoftmaxClassifier):
         steps = []
         for n_revealed in range(len(features) + 1):
             known = torch.where(torch.tensor(ranks < n_revealed), table, means)
-            latent = self._average(self._member_latents(Rows({"table": known})))
+            latent = self._ensemble().latent(Rows({"table": known}))
             steps.append(self._log_proba(latent).exp())
         index = pd.MultiIndex.from_product(
             [frame.index.to_flat_index(), ["(none)", *features]],
@@ -281,67 +307,56 @@ class CausalCNNClassifier(SoftmaxClassifier):
         restored = self.calibrate and self.validation_mask_.any()
         return (proba * self.class_weight_ if restored else proba).argmax(axis=1)
 
-    def _make_encoder(self) -> TableEncoder:
-        return TableEncoder("onehot", impute="mode", scale=self.scale)
-
-    def _fit_cohort(self, cohort: TrainingCohort) -> None:
-        table, targets = cohort.rows.inputs["table"].numpy(), cohort.rows.targets
-        if table.shape[1] == 0:
-            raise DataError("X has no feature: a causal CNN needs at least one column.")
-        codes, weight = targets["stratum"].numpy(), targets["weight"].numpy()
-        self.means_ = np.average(table, axis=0, weights=weight * cohort.originals)
-        if len(np.unique(codes)) == len(self.classes_):  # a warm start may lack some
-            self.class_weight_ = compute_class_weight(
-                self.class_weight,
-                classes=self.classes_,
-                y=self.classes_[codes],
-                sample_weight=weight,
-            )
-        cohort.split = replace(cohort.split, draws=standing_draws(len(table)))
-        super()._fit_cohort(cohort)
-
-    def _criterion(self) -> KLFocalLoss:
-        settings = {"gamma": self.gamma, "kl_weight": self.kl_weight}
-        weight = None if self.class_weight is None else self.class_weight_
-        return KLFocalLoss(
-            **settings | _LOSSES[self.loss], weight=weight, reduction="none"
+    def _fit_table(self, table: pd.DataFrame, weight: np.ndarray) -> TableEncoder:
+        return TableEncoder("onehot", impute="mode", scale=self.scale).fit(
+            table, weight
         )
 
-    def _build_network(self) -> CausalNetwork:
+    def _solve(self, cohort: TrainingCohort) -> None:
+        table, weight = (
+            cohort.rows.inputs["table"].numpy(),
+            cohort.rows.targets["weight"],
+        )
+        if table.shape[1] == 0:
+            raise DataError("X has no feature: a causal CNN needs at least one column.")
+        self.means_ = np.average(table, 0, weight.numpy() * cohort.originals)
+        self._weigh_classes(cohort)
+        cohort.split = replace(cohort.split, draws=standing_draws(len(table)))
+
+    def _build_network(self, **settings: Any) -> CausalNetwork:
         return CausalNetwork(
             self._features()[0].tolist(),
             len(self.classes_),
             self.variant,
             self.filters,
             self.kernel_size,
-            self._criterion(),
+            **settings,
         )
 
-    def _initialise(self, network: Any, train: Rows, cohort: TrainingCohort) -> None:
-        codes, weight = train.targets["stratum"], train.targets["weight"]
-        sizes = np.bincount(codes, weight, len(self.classes_)) * self.class_weight_
-        shares = (sizes / sizes.sum()).clip(min=1e-3)
-        network.output.bias.data = torch.tensor(np.log(shares), dtype=torch.float32)
+    def _start(
+        self, network: Any, train: Rows, cohort: TrainingCohort, fresh: bool
+    ) -> None:
+        if fresh:
+            codes, weight = train.targets["stratum"], train.targets["weight"]
+            sizes = np.bincount(codes, weight, len(self.classes_)) * self.class_weight_
+            shares = (sizes / sizes.sum()).clip(min=1e-3)
+            network.output.bias.data = torch.tensor(np.log(shares), dtype=torch.float32)
 
-    def _batch_size(self, n_rows: int) -> int:
-        if self.batch_size == "auto":
-            return int(np.clip(n_rows // 50, 32, 256))
-        return self.batch_size
+    def _criterion(self) -> Any:
+        return KLFocalLoss if self.criterion is None else self.criterion
 
-    def _recipe(self, n_rows: int) -> Recipe:
-        recipe = super()._recipe(n_rows)
-        return replace(recipe, weight_decay=self.weight_decay, averaging=1)
-
-    def _train(self, tasks: Sequence[Any], label: str) -> list[TrainingNet]:
-        """Train the members as one stack, each on its own order of the rows."""
-        rows = tasks[0].train
-        shuffles = [np.random.default_rng(t.seed).permutation(len(rows)) for t in tasks]
-        order = torch.tensor(np.column_stack(shuffles))
-        side_by_side = Rows(
-            {"table": rows.inputs["table"].float()[order]},
-            {name: target[order] for name, target in rows.targets.items()},
+    def _recipe(self, recipe: Recipe, cohort: TrainingCohort) -> Recipe:
+        settings = {}
+        if self.criterion is None:
+            own = {"gamma": self.gamma, "kl_weight": self.kl_weight} | _LOSSES[
+                self.loss
+            ]
+            settings = {f"criterion__{name}": value for name, value in own.items()}
+        if self.optimizer is torch.optim.AdamW:
+            settings["optimizer__weight_decay"] = self.weight_decay
+        automatic = int(np.clip(len(cohort.divisions[0].train) // 50, 32, 256))
+        return replace(
+            super()._recipe(recipe, cohort),
+            settings=settings | self._nested,
+            batch_size=automatic if self.batch_size == "auto" else self.batch_size,
         )
-        stack = CausalStack([task.network for task in tasks], self._criterion())
-        task = replace(tasks[0], network=stack, train=side_by_side)
-        history = super()._train([task], label)[0].history
-        return [TrainingNet.holding(member, history) for member in stack.separate()]

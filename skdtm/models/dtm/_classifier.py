@@ -2,31 +2,37 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from sklearn.metrics import roc_curve
 from sklearn.utils import Tags
 from torch import Tensor, nn
 
-from skdtm._training import Rows
+from skdtm._training import Recipe, Rows, Schedule
 from skdtm._validation import Interval, StrOptions
 from skdtm.exceptions import DataError, listing
 from skdtm.models._classifier import NetworkClassifier
 from skdtm.models._cohort import TrainingCohort
+from skdtm.models._ensemble import Ensemble
 from skdtm.models._labels import class_bases, ordinal_ranks, require_declared
-from skdtm.models._scan_mixin import find_column
-from skdtm.models._transformation import TransformationModel
+from skdtm.models._parameters import CONSTRAINTS
+from skdtm.models._scans import find_column
+from skdtm.models.dtm._threshold import cross_validated_latent, gmean_threshold
+from skdtm.models.exact._mixin import LinearTermsMixin
 from skdtm.models.exact._summary import Ratio, describe_ratio
-from skdtm.nn import Augment, TransformationNetwork, interval_log_prob
+from skdtm.models.exact._terms import LinearTerms
+from skdtm.nn import Augment, ConvBackbone, TransformationNetwork, interval_log_prob
+from skdtm.preprocessing import declared_order
 
 __all__ = ["DTMClassifier"]
 
 
-class DTMClassifier(NetworkClassifier, TransformationModel):
+class DTMClassifier(LinearTermsMixin, NetworkClassifier):
     """Deep transformation model for a binary or ordinal outcome.
 
     ``P(Y <= k) = F(theta_k(scan) - x @ beta)``: a network reads the scans, while each
@@ -52,6 +58,12 @@ class DTMClassifier(NetworkClassifier, TransformationModel):
         For a binary outcome, the probability of the higher class from which
         `predict` gives it. ``"gmean"`` maximises sensitivity times specificity on
         held-out training rows. By default `predict` gives the most probable class.
+    criterion : torch.nn.Module or its class, optional
+        The network's loss on logits and class numbers, such as `skdtm.nn.KLFocalLoss`.
+        By default cross-entropy, which is the likelihood.
+    class_weight : "balanced" or dict, optional
+        Weight of each class in that loss, and in the choice that `predict` makes.
+        Probabilities keep the true prevalence.
     sampler : imbalanced-learn sampler, optional
         Resamples the network's training rows, after the inner split. The linear terms
         are fitted to the real rows, so probabilities keep the true prevalence.
@@ -93,8 +105,10 @@ class DTMClassifier(NetworkClassifier, TransformationModel):
         Most passes over the training rows.
     batch_size : int, default=16
         Most rows in one training step.
+    optimizer : torch.optim.Optimizer class, default=AdamW
+        Its own settings go by ``optimizer__*``.
     learning_rate : float, default=0.001
-        Step size of AdamW.
+        Step size of the optimizer.
     patience : int or None, default=8
         Stop after this many epochs without a lower validation loss. The best
         epoch's weights are kept either way.
@@ -110,6 +124,8 @@ class DTMClassifier(NetworkClassifier, TransformationModel):
     group : str, optional
         A column of patient IDs. It is no feature: it keeps a patient's rows on one
         side of the inner split, and makes the errors cluster-robust.
+    missing : dict of str to list, optional
+        By column, the codes that stand for a missing value, such as 99.
     device : str, default="auto"
         ``"cpu"``, ``"cuda"`` or ``"cuda:N"``; ``"auto"`` takes a GPU if there is one.
     n_jobs : int, optional
@@ -118,6 +134,9 @@ class DTMClassifier(NetworkClassifier, TransformationModel):
         Whether a fit that lasts over five seconds shows its progress.
     random_state : int or RandomState, optional
         Seeds the inner split, the networks and the augmentation.
+    **nested : dict
+        skorch's settings: ``optimizer__*``, ``module__*``, ``callbacks__NAME__*``,
+        ``criterion__*`` and ``augment__*``.
 
     Attributes
     ----------
@@ -164,8 +183,7 @@ class DTMClassifier(NetworkClassifier, TransformationModel):
     """
 
     _parameter_constraints: dict[str, Any] = {
-        **TransformationModel._parameter_constraints,
-        **NetworkClassifier._parameter_constraints,
+        **CONSTRAINTS,
         "image_term": [StrOptions({"intercept", "shift"})],
         "nonlinear": [str, list, tuple, None],
         "classes": ["array-like", None],
@@ -175,7 +193,9 @@ class DTMClassifier(NetworkClassifier, TransformationModel):
             None,
         ],
     }
-    _structure = (*TransformationModel._structure, "image_term")
+    _outcome = "ordinal"
+    _network = TransformationNetwork
+    _schedule = Schedule(clip=1.0, averaging=2.0)
 
     def __init__(
         self,
@@ -186,6 +206,8 @@ class DTMClassifier(NetworkClassifier, TransformationModel):
         distribution: str = "logistic",
         classes: Sequence[Any] | None = None,
         threshold: float | str | None = None,
+        criterion: Any = None,
+        class_weight: str | dict[Any, float] | None = None,
         sampler: Any = None,
         genes: Any = None,
         gene_graph: Any = None,
@@ -200,6 +222,7 @@ class DTMClassifier(NetworkClassifier, TransformationModel):
         n_members: int = 1,
         max_epochs: int = 100,
         batch_size: int = 16,
+        optimizer: type[torch.optim.Optimizer] = torch.optim.AdamW,
         learning_rate: float = 1e-3,
         patience: int | None = 8,
         validation_fraction: float = 0.2,
@@ -207,10 +230,12 @@ class DTMClassifier(NetworkClassifier, TransformationModel):
         warm_start: bool = False,
         callbacks: Sequence[Any] | None = None,
         group: str | None = None,
+        missing: dict[str, Any] | None = None,
         device: str = "auto",
         n_jobs: int | None = None,
         verbose: int = 1,
         random_state: int | np.random.RandomState | None = None,
+        **nested: Any,
     ) -> None:
         self.image = image
         self.image_term = image_term
@@ -218,6 +243,8 @@ class DTMClassifier(NetworkClassifier, TransformationModel):
         self.distribution = distribution
         self.classes = classes
         self.threshold = threshold
+        self.criterion = criterion
+        self.class_weight = class_weight
         self.sampler = sampler
         self.genes = genes
         self.gene_graph = gene_graph
@@ -232,6 +259,7 @@ class DTMClassifier(NetworkClassifier, TransformationModel):
         self.n_members = n_members
         self.max_epochs = max_epochs
         self.batch_size = batch_size
+        self.optimizer = optimizer
         self.learning_rate = learning_rate
         self.patience = patience
         self.validation_fraction = validation_fraction
@@ -239,10 +267,12 @@ class DTMClassifier(NetworkClassifier, TransformationModel):
         self.warm_start = warm_start
         self.callbacks = callbacks
         self.group = group
+        self.missing = missing
         self.device = device
         self.n_jobs = n_jobs
         self.verbose = verbose
         self.random_state = random_state
+        self._nested = nested
 
     def predict_cdf(self, X: Any) -> np.ndarray:
         """Predict the probability of each class or a lower one.
@@ -261,30 +291,11 @@ class DTMClassifier(NetworkClassifier, TransformationModel):
         cumulative = proba.cumsum(axis=1)
         return cumulative / cumulative[:, -1:]
 
-    def _check_target(self, y: Any, index: pd.Index) -> np.ndarray:
-        labels = super()._check_target(y, index)
-        if self.classes is not None and not isinstance(y, np.ndarray):
-            # Only an array can be cross_val_predict's renumbering of the labels.
-            require_declared(np.unique(labels), self.classes)
-        return labels
-
-    def _fit_target(self, y: np.ndarray, order: list[Any] | None) -> None:
-        super()._fit_target(y, order if self.classes is None else list(self.classes))
-        labels = self.classes_
-        if order is not None and (ordinal_ranks(labels, order) != self.ranks_).any():
-            raise DataError(
-                f"y is ordered as {listing(order)}, but classes= says otherwise. Leave "
-                "classes out, or make the two agree."
-            )
-        unknown = order is None and self.classes is None and isinstance(labels[0], str)
-        if unknown and len(labels) > 2:
-            raise DataError(
-                f"The order of the classes {listing(labels)} is unknown. Give it, from "
-                "lowest to highest, as classes=[...]."
-            )
-
-    def _encode_target(self, y: np.ndarray) -> dict[str, np.ndarray]:
-        targets, n_classes = super()._encode_target(y), len(self.classes_)
+    def _read_target(
+        self, y: Any, index: pd.Index, used: Any, first: bool
+    ) -> dict[str, np.ndarray]:
+        targets = super()._read_target(y, index, used, first)
+        n_classes = len(self.classes_)
         if self.threshold is not None and n_classes > 2:
             raise DataError(
                 f"threshold needs a binary outcome, but y has {n_classes} classes. "
@@ -292,42 +303,62 @@ class DTMClassifier(NetworkClassifier, TransformationModel):
             )
         return targets | class_bases(self.ranks_[targets["stratum"]], n_classes)
 
-    def _fit_inputs(self, frame: pd.DataFrame, weight: np.ndarray) -> None:
+    def _rank(self, y: Any) -> np.ndarray:
+        labels, order = self.classes_, declared_order(y)
+        if self.classes is None:
+            if order is None and isinstance(labels[0], str) and len(labels) > 2:
+                raise DataError(
+                    f"The order of the classes {listing(labels)} is unknown. Give it, "
+                    "from lowest to highest, as classes=[...]."
+                )
+            return ordinal_ranks(labels, order)
+        if not isinstance(y, np.ndarray):
+            # Only an array can be cross_val_predict's renumbering of the labels.
+            require_declared(labels, self.classes)
+        ranks = ordinal_ranks(labels, list(self.classes))
+        if order is not None and (ordinal_ranks(labels, order) != ranks).any():
+            raise DataError(
+                f"y is ordered as {listing(order)}, but classes= says otherwise. Leave "
+                "classes out, or make the two agree."
+            )
+        return ranks
+
+    def _trains_on_the_table(self) -> bool:
+        return bool(self.nonlinear)
+
+    def _linear_terms(self, cohort: TrainingCohort) -> LinearTerms:
         names = [self.nonlinear] if isinstance(self.nonlinear, str) else self.nonlinear
-        self.nonlinear_columns_ = [find_column(frame, name) for name in names or ()]
-        super()._fit_inputs(frame, weight)
-        if others := set(self.nonlinear_columns_) - set(self.encoder_.inputs_):
+        columns = [find_column(cohort.frame, name) for name in names or ()]
+        if others := set(columns) - set(self.encoder_.inputs_):
             raise DataError(
                 f"nonlinear takes columns of the table, but {listing(sorted(others))} "
                 "holds scans or patient IDs. Leave it out of nonlinear."
             )
+        return LinearTerms.of(cohort, self.distribution, columns)
 
-    def _divide(self, cohort: TrainingCohort, mask: np.ndarray) -> tuple[Rows, Rows]:
-        # On new patients alone no refit follows, which would restore the prevalence.
-        if self._absent_lessons(cohort):
-            return TransformationModel._divide(self, cohort, mask)
-        return super()._divide(cohort, mask)
+    def _solve(self, cohort: TrainingCohort) -> TransformationNetwork | None:
+        if cohort.first:
+            self.linear_ = self._linear_terms(cohort)
+        self.linear_.prepare(cohort, self.penalty)
+        self._weigh_classes(cohort)
+        if self.scans_ or self.linear_.nonlinear:
+            # What class weights add to the logits, the network need not learn.
+            known = torch.tensor(self.class_weight_).clamp(min=1e-12).log()
+            cohort.rows.targets["known_logits"] = known.expand(len(cohort.rows), -1)
+            return None
+        self._choose_threshold(cohort, None)
+        return self.linear_.solve(cohort, self._build_network(), self.n_imputations)
 
-    def _nonlinear_terms(self) -> list[int]:
-        columns = enumerate(self.encoder_.columns_)
-        return [j for j, name in columns if name in self.nonlinear_columns_]
-
-    def _default_augment(self) -> Augment:
-        # Scans that barely move are memorised before the lesion is found. But a mask
-        # holds little besides size and place, and large moves would erase the place.
-        if self._reads_only_masks():
-            return Augment(shift=0.05, rotation=5, probability=1)
-        return Augment(shift=0.1, rotation=10, probability=1)
-
-    def _build_network(self) -> TransformationNetwork:
+    def _build_network(self, **settings: Any) -> TransformationNetwork:
         return TransformationNetwork(
             len(self.classes_) - 1,
             len(self.encoder_.terms_),
             self.distribution,
-            *self._build_backbone(),
+            *self._backbone(ConvBackbone),
             image_term=self.image_term,
-            nonlinear=self._nonlinear_terms(),
+            nonlinear=self.linear_.nonlinear,
             standardise=not self._reads_only_masks(),
+            **settings,
         )
 
     def _reads_only_masks(self) -> bool:
@@ -335,16 +366,63 @@ class DTMClassifier(NetworkClassifier, TransformationModel):
 
         Standardising those would raise faint, noisy features to the strength of size.
         """
-        if not self.image_columns_ or isinstance(self.backbone, nn.Module):
-            return False
-        return not any(scaling.is_intensity for scaling in self.loader_.scalings_)
+        own = not isinstance(self.backbone, nn.Module)
+        return bool(self.scans_ and own and not any(self.scans_.intensities))
+
+    def _samples(self, cohort: TrainingCohort) -> bool:
+        # On other patients no refit follows, which would undo a sampler's prevalence.
+        return not cohort.n_absent
+
+    def _start(
+        self, network: Any, train: Rows, cohort: TrainingCohort, fresh: bool
+    ) -> None:
+        self.linear_.start(network, train, cohort, fresh)
+
+    def _recipe(self, recipe: Recipe, cohort: TrainingCohort) -> Recipe:
+        # Scans that barely move are memorised before the lesion is found. But a mask
+        # holds little besides size and place, and large moves would erase the place.
+        reach = 0.5 if self._reads_only_masks() else 1
+        augment = Augment(shift=0.1 * reach, rotation=10 * reach, probability=1)
+        link = partial(_log_proba, distribution=self.distribution, ranks=self.ranks_)
+        recipe = super()._recipe(recipe, cohort)
+        return replace(recipe, link=link, augment=self._augmenter(augment))
+
+    def _finish(self, ensemble: Ensemble, cohort: TrainingCohort) -> None:
+        # A focal loss leaves the network far less sure than it may be.
+        most = 1 if self.criterion is None else 3
+        self._choose_threshold(cohort, self.linear_.settle(ensemble, cohort, most))
+        self.linear_.estimate_beside(
+            ensemble,
+            cohort,
+            partial(self._train, cohort, kind="crossfit"),
+            self.cross_fit,
+            self.validation_fraction,
+            self.n_imputations,
+        )
+
+    def _choose_threshold(
+        self, cohort: TrainingCohort, held_out: Tensor | None
+    ) -> None:
+        """Set `threshold_`, from the validation rows' latents if there are any."""
+        if self.threshold != "gmean":
+            self.threshold_: Any = self.threshold
+        elif not (cohort.n_absent and self.threshold_):  # a few more cannot choose one
+            higher, rows = int(self.ranks_.argmax()), cohort.masks.any(axis=0)
+            if not len(cohort.masks):
+                held_out, rows = cross_validated_latent(cohort)
+            risk = (
+                None if held_out is None else self._log_proba(held_out)[:, higher].exp()
+            )
+            self.threshold_ = gmean_threshold(cohort, higher, risk, rows)
 
     def _log_proba(self, latent: Tensor) -> Tensor:
-        lower = nn.functional.pad(latent, (1, 0), value=-math.inf)
-        upper = nn.functional.pad(latent, (0, 1), value=math.inf)
-        return interval_log_prob(lower, upper, self.distribution)[
-            :, self.ranks_.tolist()
-        ]
+        return _log_proba(latent, self.distribution, self.ranks_)
+
+    def _decide(self, proba: np.ndarray) -> np.ndarray:
+        if self.threshold_ is None:
+            return super()._decide(proba)
+        higher = self.ranks_.argmax()
+        return np.where(proba[:, higher] >= self.threshold_, higher, 1 - higher)
 
     def _ratio(self) -> Ratio:
         scale = self.classes_[self.ranks_.argsort()]
@@ -358,65 +436,15 @@ class DTMClassifier(NetworkClassifier, TransformationModel):
         }
         return describe_ratio(self.distribution, higher, effects)
 
-    # The threshold
-
-    def _decide(self, proba: np.ndarray) -> np.ndarray:
-        if self.threshold_ is None:
-            return super()._decide(proba)
-        higher = self.ranks_.argmax()
-        return np.where(proba[:, higher] >= self.threshold_, higher, 1 - higher)
-
-    def _fit_cohort(self, cohort: TrainingCohort) -> None:
-        if self.threshold == "gmean" and self._absent_lessons(cohort):
-            threshold: Any = self.threshold_
-            super()._fit_cohort(cohort)
-            self.threshold_: Any = threshold  # a few new patients cannot choose one
-            return
-        self.threshold_ = self.threshold
-        if self.threshold == "gmean":
-            targets = cohort.rows.targets
-            positive = targets["stratum"].numpy() == self.ranks_.argmax()
-            # A class may be too rare to hold out. For calibrated risks the prevalence
-            # maximises sensitivity plus specificity, which is the next best thing.
-            self.threshold_ = float(np.average(positive, weights=targets["weight"]))
-            exact = not self._has_network() and 1 < positive.sum() < len(positive) - 1
-        super()._fit_cohort(cohort)
-        if self.threshold == "gmean" and exact:
-            self._choose_threshold(self._held_out_latent(cohort), targets)
-
-    def _calibrate(self, latent: Tensor, cohort: TrainingCohort) -> None:
-        if self.threshold == "gmean":
-            self._choose_threshold(
-                latent, cohort.rows.take(self.validation_mask_).targets
-            )
-
-    def _held_out_latent(self, cohort: TrainingCohort) -> Tensor:
-        """Cross-validate the exact fit, which itself needs no validation rows."""
-        folds, table = cohort.split.folds(5), cohort.solver.design
-        latent = table.new_zeros(len(table), 1)
-        for fold in np.unique(folds) if folds.any() else ():
-            train = cohort.rows.take(folds != fold)
-            fit = cohort.solver.take(folds != fold).fit(train.targets)
-            held_out = torch.tensor(folds == fold)
-            latent[held_out] = fit.theta - table[held_out] @ fit.beta[:, None]
-        return latent
-
-    def _choose_threshold(self, latent: Tensor, targets: dict[str, Tensor]) -> None:
-        higher = self.ranks_.argmax()
-        positive = targets["stratum"].numpy() == higher
-        if positive.all() or not positive.any():
-            return
-        risk = self._log_proba(latent)[:, higher].exp().numpy()
-        fpr, tpr, cuts = roc_curve(
-            positive, risk, sample_weight=targets["weight"], drop_intermediate=False
-        )
-        best = 1 + np.argmax((tpr * (1 - fpr))[1:])
-        # Any cut down to the next lower risk does as well, so take the middle.
-        self.threshold_ = float(cuts[best : best + 2].mean())
-
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         # scikit-learn's three test blobs have no order for an ordinal model to use.
         tags.classifier_tags.poor_score = True
         tags.classifier_tags.multi_class = self.threshold is None
         return tags
+
+
+def _log_proba(latent: Tensor, distribution: str, ranks: np.ndarray) -> Tensor:
+    lower = nn.functional.pad(latent, (1, 0), value=-math.inf)
+    upper = nn.functional.pad(latent, (0, 1), value=math.inf)
+    return interval_log_prob(lower, upper, distribution)[:, ranks.tolist()]

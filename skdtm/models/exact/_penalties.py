@@ -38,12 +38,10 @@ def gene_terms(encoder: TableEncoder, genes: GeneInputs | None) -> np.ndarray:
 
 
 def penalised_blocks(
-    cohort: TrainingCohort,
-    encoder: TableEncoder,
-    genes: GeneInputs | None,
-    penalty: float | str | None,
+    cohort: TrainingCohort, penalty: float | str | None
 ) -> dict[str, Block]:
     """Lay out the blocks that the `penalty` parameter asks for."""
+    encoder, genes = cohort.encoder, cohort.genes
     own = gene_terms(encoder, genes)
     clinical = np.setdiff1d(np.arange(len(encoder.terms_)), own)
     wide = len(clinical) > max(_FEW_TERMS, _n_events(cohort) / _EVENTS_PER_TERM)
@@ -99,24 +97,21 @@ def tuned_solver(
     return replace(solver, penalties={k: x * repeats for k, x in chosen.items()})
 
 
-def ratio_solver(
-    cohort: TrainingCohort, blocks: Mapping[str, Block], table: Tensor
-) -> Solver | None:
-    """Free the table of its penalty; None if the patients are too few for that.
+def ratio_solver(cohort: TrainingCohort) -> Solver | None:
+    """Free the table of penalty and limits; None if the patients are too few for that.
 
     A shrunk confounder is only partly adjusted for, which would bias the other ratios.
-    `table` holds the terms without their limits.
     """
     solver = cohort.solver
-    if TABLE not in blocks:
+    if TABLE not in solver.parts:
         return solver
-    own = blocks[TABLE].terms
+    own = solver.parts[TABLE].terms
     if len(own) > max(_FEW_TERMS, _n_events(cohort) / _EVENTS_PER_RATIO):
         return None
-    terms = cohort.rows.inputs["table"].clone()
-    terms[:, own] = table[:, own]
-    others = {name: block for name, block in blocks.items() if name != TABLE}
-    freed = Solver.build(terms, others, solver.distribution)
+    terms = cohort.rows.inputs["table"].numpy().copy()
+    terms[:, own] = cohort.encoder.transform(cohort.frame, limited=False)[:, own]
+    blocks = penalised_blocks(cohort, None)
+    freed = Solver.build(torch.from_numpy(terms), blocks, solver.distribution)
     return replace(freed, penalties=solver.penalties)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,6 +12,8 @@ from torch import Tensor
 from torch.nn.functional import pad, softplus
 
 from skdtm._training import Rows
+from skdtm.models._cohort import TrainingCohort
+from skdtm.models._ensemble import Ensemble
 from skdtm.models.exact._newton import LinearFit
 from skdtm.models.exact._ridge import Solver
 from skdtm.nn import TransformationNetwork, log_likelihood
@@ -49,7 +52,7 @@ class Member:
         fit = self._fit(used, targets)
         shift = self.solver.design @ fit.beta + targets["offset"]
         latent = fit.theta - shift[:, None]
-        return log_likelihood(latent, targets, self.solver.distribution).numpy()
+        return log_likelihood(latent, targets, self.network.distribution).numpy()
 
     def _fit(self, used: np.ndarray, targets: Mapping[str, Tensor]) -> LinearFit:
         return self.solver.take(used).fit({k: x[used] for k, x in targets.items()})
@@ -71,13 +74,32 @@ class Member:
         return targets
 
 
+def members_of(ensemble: Ensemble, cohort: TrainingCohort) -> list[Member]:
+    """Run the heads of each member on all training rows."""
+    widths: dict[str, int] = {}
+
+    def run(network: Any, batch: dict[str, Tensor]) -> Tensor:
+        image = batch["image"]
+        features = None if image is None else network.backbone(image)
+        outputs = network.outputs(features, batch["table"])
+        widths.update({name: x.shape[1] for name, x in outputs.items()})
+        return torch.cat(list(outputs.values()), dim=1)
+
+    members = []
+    for net, joined in zip(ensemble.nets, ensemble.map(cohort.rows, run), strict=True):
+        outputs = dict(zip(widths, joined.split([*widths.values()], 1), strict=True))
+        members.append(Member(net.module_, outputs, cohort.rows, cohort.solver))
+    return members
+
+
 def earned_weights(
-    members: Sequence[Member], masks: np.ndarray, weight: np.ndarray
+    members: Sequence[Member], masks: np.ndarray, weight: np.ndarray, most: float
 ) -> dict[str, float]:
     """Give each head its weight, from the rows that `masks` held out of each member.
 
     The weight is a posterior mean. Its prior is mostly at zero, and else favours
-    the head as it was trained.
+    the head as it was trained. A head may need up to `most` times that, if its
+    criterion was not the likelihood.
     """
     weights = dict.fromkeys(members[0].outputs, 1.0)
     shares = masks * weight / masks.sum(axis=0).clip(min=1)
@@ -86,11 +108,14 @@ def earned_weights(
     for name in weights if masks.any() else ():
         evidence = [
             sum(
-                share[mask] @ member.held_out(~mask, {**weights, name: tried})[mask]
+                share[mask]
+                @ member.held_out(~mask, {**weights, name: most * tried})[mask]
                 for member, mask, share in zip(members, masks, shares, strict=True)
             )
             for tried in _TRIED
         ]
         curve = Polynomial.fit(_TRIED, evidence, len(_TRIED) - 1)(_WEIGHTS)
-        weights[name] = max(float(softmax(curve + np.log(prior)) @ _WEIGHTS), _LEAST)
+        weights[name] = max(
+            most * float(softmax(curve + np.log(prior)) @ _WEIGHTS), _LEAST
+        )
     return weights

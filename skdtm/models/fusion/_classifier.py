@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -11,21 +12,36 @@ import torch
 from sklearn.utils.validation import check_is_fitted, check_scalar
 from torch import nn
 
+from skdtm._training import Recipe, Rows, Schedule, seeded
 from skdtm._validation import Interval, StrOptions, validate_params
-from skdtm.models._base import NetworkEstimator
-from skdtm.models._classifier import SoftmaxClassifier
-from skdtm.models._genes import GENE_CONSTRAINTS
-from skdtm.models._scan_mixin import ScanMixin
-from skdtm.models.fusion._base import FusionBase
+from skdtm.exceptions import DataError
+from skdtm.io import GeneGraph
+from skdtm.models._calibration import Calibration
+from skdtm.models._classifier import NetworkClassifier
+from skdtm.models._cohort import TrainingCohort
+from skdtm.models._ensemble import Ensemble
+from skdtm.models._parameters import CONSTRAINTS, WEIGHT
+from skdtm.models._scans import ScanInputs
+from skdtm.models.fusion._modalities import build_encoders, find_times, with_modalities
+from skdtm.models.fusion._start import fit_linear_parts, start_linear, temper
 from skdtm.models.fusion._uncertainty import Uncertainty
-from skdtm.nn import FUSIONS, N_FACTORS, Augment
+from skdtm.nn import (
+    FUSIONS,
+    N_FACTORS,
+    Augment,
+    ConvBackbone,
+    FusionNetwork,
+    ScanEncoder,
+    correlation,
+)
+from skdtm.preprocessing import TableEncoder
 
 __all__ = ["MultimodalFusionClassifier"]
 
-_LOSS_WEIGHT = [Interval(Real, 0, None, closed="left")]
+_VIT_VOXELS = 32**3  # a patch is then 8 voxels a side
 
 
-class MultimodalFusionClassifier(FusionBase):
+class MultimodalFusionClassifier(NetworkClassifier):
     """Classify from any subset of scans, clinical columns and genes.
 
     A Vision Transformer, a tabular transformer and a graph convolutional network
@@ -69,7 +85,13 @@ class MultimodalFusionClassifier(FusionBase):
         First multiplier of the causal graph's acyclicity constraint. As for the
         other two weights, zero switches the term off.
     balance_classes : bool, default=True
-        Weigh each class equally in the loss. Probabilities keep the true prevalence.
+        Without `class_weight`, weigh each class equally in the loss.
+    criterion : torch.nn.Module or its class, optional
+        The network's loss on logits and class numbers, such as `skdtm.nn.KLFocalLoss`.
+        By default cross-entropy.
+    class_weight : "balanced" or dict, optional
+        Weight of each class in that loss, and in the choice that `predict` makes.
+        Probabilities keep the true prevalence.
     sampler : imbalanced-learn sampler, optional
         Resamples the network's training rows, after the inner split. Probabilities
         keep the true prevalence.
@@ -93,8 +115,10 @@ class MultimodalFusionClassifier(FusionBase):
         Most passes over the training rows, and the length of the cosine schedule.
     batch_size : int, default=32
         Most rows in one training step.
+    optimizer : torch.optim.Optimizer class, default=AdamW
+        Its own settings go by ``optimizer__*``.
     learning_rate : float, default=0.003
-        Peak step size of AdamW.
+        Peak step size of the optimizer.
     patience : int or None, default=8
         Stop after this many epochs without a lower validation loss. The best
         weights are kept either way, even if they are those of the start.
@@ -102,12 +126,14 @@ class MultimodalFusionClassifier(FusionBase):
         Share of the patients held out from the network, to stop and recalibrate it.
     warm_start : bool, default=False
         Continue from the fitted networks, keeping classes and preprocessing. The
-        shortcuts are fitted again unless there are fewer rows than they have seen.
+        shortcuts are fitted again if the earlier rows come first.
     callbacks : list, optional
         skorch callbacks, copied for each network.
     group : str, optional
         A column of patient IDs. It is no feature: it keeps a patient's rows on one
         side of every inner split.
+    missing : dict of str to list, optional
+        By column, the codes that stand for a missing value, such as 99.
     device : str, default="auto"
         ``"cpu"``, ``"cuda"`` or ``"cuda:N"``; ``"auto"`` takes a GPU if there is one.
     n_jobs : int, optional
@@ -116,6 +142,9 @@ class MultimodalFusionClassifier(FusionBase):
         Whether a fit that lasts over five seconds shows its progress.
     random_state : int or RandomState, optional
         Seeds the inner splits, the networks and the augmentation.
+    **nested : dict
+        skorch's settings: ``optimizer__*``, ``module__*``, ``callbacks__NAME__*``,
+        ``criterion__*`` and ``augment__*``.
 
     Attributes
     ----------
@@ -161,22 +190,21 @@ class MultimodalFusionClassifier(FusionBase):
     """
 
     _parameter_constraints: dict[str, Any] = {
-        **NetworkEstimator._parameter_constraints,
-        **SoftmaxClassifier._parameter_constraints,
-        **ScanMixin._parameter_constraints,
-        **GENE_CONSTRAINTS,
+        **CONSTRAINTS,
         "confounders": [str, "array-like", None],
         "times": [dict, None],
         "fusion": [StrOptions(set(FUSIONS))],
         "shortcuts": ["boolean"],
         "width": [Interval(Integral, 2, None, closed="left")],
         "dropout": [Interval(Real, 0, 1, closed="left")],
-        "alignment_weight": _LOSS_WEIGHT,
-        "causal_weight": _LOSS_WEIGHT,
-        "acyclicity_weight": _LOSS_WEIGHT,
+        "alignment_weight": WEIGHT,
+        "causal_weight": WEIGHT,
+        "acyclicity_weight": WEIGHT,
         "balance_classes": ["boolean"],
         "backbone": [StrOptions({"vit", "cnn"}), nn.Module, list, tuple],
     }
+    _network = FusionNetwork
+    _schedule = Schedule(clip=1.0, cosine=True, keep_start=True, autocast=True)
 
     def __init__(
         self,
@@ -194,6 +222,8 @@ class MultimodalFusionClassifier(FusionBase):
         causal_weight: float = 0.4,
         acyclicity_weight: float = 0.2,
         balance_classes: bool = True,
+        criterion: Any = None,
+        class_weight: str | dict[Any, float] | None = None,
         sampler: Any = None,
         calibrate: bool = True,
         image_shape: str | Sequence[int] = "auto",
@@ -204,16 +234,19 @@ class MultimodalFusionClassifier(FusionBase):
         n_members: int = 1,
         max_epochs: int = 30,
         batch_size: int = 32,
+        optimizer: type[torch.optim.Optimizer] = torch.optim.AdamW,
         learning_rate: float = 3e-3,
         patience: int | None = 8,
         validation_fraction: float = 0.2,
         warm_start: bool = False,
         callbacks: Sequence[Any] | None = None,
         group: str | None = None,
+        missing: dict[str, Any] | None = None,
         device: str = "auto",
         n_jobs: int | None = None,
         verbose: int = 1,
         random_state: int | np.random.RandomState | None = None,
+        **nested: Any,
     ) -> None:
         self.image = image
         self.genes = genes
@@ -228,6 +261,8 @@ class MultimodalFusionClassifier(FusionBase):
         self.causal_weight = causal_weight
         self.acyclicity_weight = acyclicity_weight
         self.balance_classes = balance_classes
+        self.criterion = criterion
+        self.class_weight = class_weight
         self.sampler = sampler
         self.calibrate = calibrate
         self.image_shape = image_shape
@@ -238,16 +273,19 @@ class MultimodalFusionClassifier(FusionBase):
         self.n_members = n_members
         self.max_epochs = max_epochs
         self.batch_size = batch_size
+        self.optimizer = optimizer
         self.learning_rate = learning_rate
         self.patience = patience
         self.validation_fraction = validation_fraction
         self.warm_start = warm_start
         self.callbacks = callbacks
         self.group = group
+        self.missing = missing
         self.device = device
         self.n_jobs = n_jobs
         self.verbose = verbose
         self.random_state = random_state
+        self._nested = nested
 
     @validate_params(
         {
@@ -279,8 +317,9 @@ class MultimodalFusionClassifier(FusionBase):
             Mean, variance, confidence, the epistemic and aleatoric parts, and `refer`.
         """
         frame = self._frame(X)
-        logits = self._by_member(
-            frame, lambda net, batch: net.sample(batch, n_passes, seed).transpose(0, 1)
+        rows = self._rows(frame)
+        logits = self._ensemble().map(
+            rows, lambda net, batch: net.sample(batch, n_passes, seed).transpose(0, 1)
         )
         passes = logits.transpose(1, 2).flatten(0, 1)
         proba = self._log_proba(passes.flatten(0, 1)).exp().view(passes.shape)
@@ -304,10 +343,11 @@ class MultimodalFusionClassifier(FusionBase):
             linear model, at 1 twice as much, and 0 marks one that is absent.
         """
         frame = self._frame(X)
-        gates = self._by_member(
-            frame, lambda net, batch: net.inspect(batch).gates.mean(2)
+        rows, ensemble = self._rows(frame), self._ensemble()
+        gates = ensemble.map(rows, lambda net, batch: net.inspect(batch).gates.mean(2))
+        return pd.DataFrame(
+            ensemble.average(gates).numpy(), frame.index, self.modalities_
         )
-        return pd.DataFrame(self._average(gates).numpy(), frame.index, self.modalities_)
 
     def causal_graph(self, member: int = 0) -> pd.DataFrame:
         """Return the acyclic graph over confounders, latent factors and the outcome.
@@ -349,8 +389,114 @@ class MultimodalFusionClassifier(FusionBase):
             edges, pd.Index(names, name="cause"), pd.Index(names, name="effect")
         )
 
-    def _by_member(
-        self, frame: pd.DataFrame, work: Callable[..., torch.Tensor]
-    ) -> torch.Tensor:
-        networks, rows = self._place(self.nets_, self._rows(frame))
-        return torch.stack([self._map(net, work, rows) for net in networks]).double()
+    def _confounders(self) -> list[str]:
+        names = self.confounders
+        given = [names] if isinstance(names, str) else [] if names is None else names
+        return list(dict.fromkeys(given))
+
+    def _fit_only_columns(self) -> list[str]:
+        return list(dict.fromkeys(super()._fit_only_columns() + self._confounders()))
+
+    def _find_scans(self, frame: pd.DataFrame) -> ScanInputs | None:
+        if scans := super()._find_scans(frame):
+            scans.optional = True
+            if self.backbone == "vit":
+                scans.loader.max_voxels = _VIT_VOXELS
+        return scans
+
+    def _fit_table(self, table: pd.DataFrame, weight: np.ndarray) -> TableEncoder:
+        if genes := self.gene_inputs_:
+            genes.learn_scale(table)
+            self.gene_graph_: GeneGraph = genes.graph
+            self.unmatched_genes_ = genes.unmatched
+            self.unmeasured_genes_ = genes.unmeasured
+            table = table.drop(columns=genes.columns)
+        found = {"scan": self.scans_, "clinical": list(table), "genes": genes}
+        self.modalities_ = [name for name, inputs in found.items() if inputs]
+        if not self.modalities_:
+            raise DataError(
+                "X holds no scans, clinical columns or genes to learn from."
+            )
+        encoder = TableEncoder("onehot", impute=None).fit(table, weight)
+        self.times_ = find_times(table, encoder, self.times)
+        return encoder
+
+    def _rows(self, frame: pd.DataFrame) -> Rows:
+        parts = self.modalities_, self.encoder_, self.gene_inputs_
+        return with_modalities(super()._rows(frame), frame, *parts)
+
+    def _solve(self, cohort: TrainingCohort) -> None:
+        if self.width % 2:
+            raise ValueError(f"width must be even, got {self.width}.")
+        self._weigh_classes(cohort)
+        weight = torch.tensor(self.class_weight_).clamp(min=1e-12)
+        if self.class_weight is None and self.balance_classes:
+            targets = cohort.rows.targets
+            counts = targets["stratum"].bincount(targets["weight"], len(weight))
+            weight = torch.where(counts > 0, counts[counts > 0].mean() / counts, 1)
+        # New shortcuts would forget any patients who are not here.
+        refit = self.shortcuts and not cohort.n_absent
+        with seeded(0):
+            network = self._build_network() if refit else None
+        fits = fit_linear_parts(
+            cohort, self._confounders(), weight, network, self.batch_size
+        )
+        if refit:
+            self.shortcuts_ = fits
+
+    def _build_network(self, **settings: Any) -> FusionNetwork:
+        def default(channels: int, **options: Any) -> nn.Module:
+            if self.backbone == "vit":
+                return ScanEncoder(channels, self.loader_.grid_.shape, self.width)
+            return ConvBackbone(channels, **options)
+
+        encoders = build_encoders(
+            self.encoder_, self.times_, self.gene_inputs_, self.width
+        )
+        network = FusionNetwork(
+            *self._backbone(default),
+            encoders,
+            n_classes=len(self.classes_),
+            n_confounders=len(self._confounders()),
+            width=self.width,
+            fusion=self.fusion,
+            dropout=settings.get("dropout", self.dropout),
+            weights={
+                "alignment": self.alignment_weight,
+                "causal": self.causal_weight,
+                "acyclicity": self.acyclicity_weight,
+            },
+        )
+        network.set_shortcuts(getattr(self, "shortcuts_", {}))
+        return network
+
+    def _start(
+        self, network: Any, train: Rows, cohort: TrainingCohort, fresh: bool
+    ) -> None:
+        if fresh:
+            start_linear(network, train)
+
+    def _recipe(self, recipe: Recipe, cohort: TrainingCohort) -> Recipe:
+        augment = self._augmenter(Augment())
+        return replace(super()._recipe(recipe, cohort), augment=augment)
+
+    def _finish(self, ensemble: Ensemble, cohort: TrainingCohort) -> None:
+        super()._finish(ensemble, cohort)
+        factors = ensemble.map(
+            cohort.rows, lambda net, batch: net.inspect(batch).factors
+        )
+        self.factor_correlations_ = [
+            correlation(net.module_.nodes(own, cohort.rows.targets))
+            for net, own in zip(ensemble.nets, factors, strict=True)
+        ]
+
+    def _calibration(self, logits: np.ndarray, cohort: TrainingCohort) -> Calibration:
+        calibration = super()._calibration(logits, cohort)
+        # Under another criterion even a start that was right is trained away.
+        if (
+            self.calibrate
+            and self.criterion is None
+            and "held_out" in cohort.rows.inputs
+        ):
+            return temper(calibration, logits, cohort)
+        return calibration

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -15,20 +17,24 @@ from sklearn.utils.metaestimators import available_if
 from torch import Tensor, nn
 
 from skdtm._targets import check_survival, join_survival, time_range
-from skdtm._training import Rows, TrainingNet
+from skdtm._training import Recipe, Rows, Schedule
 from skdtm._validation import Interval, StrOptions
 from skdtm.exceptions import DataError, listing
 from skdtm.metrics import check_horizons, concordance_index
-from skdtm.models._base import NetworkEstimator
+from skdtm.models._base import Explained, NetworkEstimator
 from skdtm.models._cohort import TrainingCohort
-from skdtm.models._transformation import TransformationModel
+from skdtm.models._ensemble import Ensemble
+from skdtm.models._parameters import CONSTRAINTS
+from skdtm.models.exact._mixin import LinearTermsMixin, has_likelihood
 from skdtm.models.exact._summary import Ratio, describe_ratio
+from skdtm.models.exact._terms import LinearTerms
 from skdtm.nn import (
     DISTRIBUTIONS,
     Augment,
     ConvBackbone,
     LogTimeBasis,
-    Network,
+    NegativeLogLikelihood,
+    SquaredError,
     TimeRegressionNetwork,
     TransformationNetwork,
 )
@@ -39,16 +45,7 @@ __all__ = ["SurvivalCNNRegressor"]
 _FILTERS = (16, 32, 32, 64, 64)
 
 
-def _has_likelihood(model: "SurvivalCNNRegressor") -> bool:
-    if model.loss == "mse":
-        raise AttributeError(
-            "loss='mse' gives one time for each patient, with no distribution and no "
-            "coefficients. Use loss='likelihood'."
-        )
-    return True
-
-
-class SurvivalCNNRegressor(RegressorMixin, TransformationModel):
+class SurvivalCNNRegressor(RegressorMixin, LinearTermsMixin, NetworkEstimator):
     """Predict survival from scans and a table, using censored patients too.
 
     ``P(T <= t) = F(h(t) - network(scan) - x @ beta)``, where h increases smoothly.
@@ -108,8 +105,10 @@ class SurvivalCNNRegressor(RegressorMixin, TransformationModel):
         Most passes over the training rows.
     batch_size : int, default=16
         Most rows in one training step. A batch needs no event.
+    optimizer : torch.optim.Optimizer class, default=AdamW
+        Its own settings go by ``optimizer__*``.
     learning_rate : float, default=0.001
-        Step size of AdamW.
+        Step size of the optimizer.
     patience : int or None, default=8
         Stop after this many epochs without a lower validation loss.
     validation_fraction : float, default=0.2
@@ -123,6 +122,8 @@ class SurvivalCNNRegressor(RegressorMixin, TransformationModel):
     group : str, optional
         A column of patient IDs. It is no feature: it keeps a patient's rows on one
         side of the inner split, and makes the errors cluster-robust.
+    missing : dict of str to list, optional
+        By column, the codes that stand for a missing value, such as 99.
     device : str, default="auto"
         ``"cpu"``, ``"cuda"`` or ``"cuda:N"``; ``"auto"`` takes a GPU if there is one.
     n_jobs : int, optional
@@ -131,6 +132,9 @@ class SurvivalCNNRegressor(RegressorMixin, TransformationModel):
         Whether a fit that lasts over five seconds shows its progress.
     random_state : int or RandomState, optional
         Seeds the inner split, the networks and the augmentation.
+    **nested : dict
+        skorch's settings: ``optimizer__*``, ``module__*``, ``callbacks__NAME__*`` and
+        ``augment__*``.
 
     Attributes
     ----------
@@ -168,12 +172,14 @@ class SurvivalCNNRegressor(RegressorMixin, TransformationModel):
     """
 
     _parameter_constraints: dict[str, Any] = {
-        **TransformationModel._parameter_constraints,
+        **CONSTRAINTS,
         "loss": [StrOptions({"likelihood", "mse"})],
         "order": [Interval(Integral, 1, 30, closed="both")],
         "conv": [StrOptions({"2d", "3d"})],
     }
-    _structure = (*TransformationModel._structure, "loss", "order", "conv")
+    _outcome = "survival"
+    _network = TransformationNetwork
+    _schedule = Schedule(clip=1.0, averaging=2.0)
 
     def __init__(
         self,
@@ -196,6 +202,7 @@ class SurvivalCNNRegressor(RegressorMixin, TransformationModel):
         n_members: int = 1,
         max_epochs: int = 100,
         batch_size: int = 16,
+        optimizer: type[torch.optim.Optimizer] = torch.optim.AdamW,
         learning_rate: float = 1e-3,
         patience: int | None = 8,
         validation_fraction: float = 0.2,
@@ -203,10 +210,12 @@ class SurvivalCNNRegressor(RegressorMixin, TransformationModel):
         warm_start: bool = False,
         callbacks: Sequence[Any] | None = None,
         group: str | None = None,
+        missing: dict[str, Any] | None = None,
         device: str = "auto",
         n_jobs: int | None = None,
         verbose: int = 1,
         random_state: int | np.random.RandomState | None = None,
+        **nested: Any,
     ) -> None:
         self.image = image
         self.loss = loss
@@ -226,6 +235,7 @@ class SurvivalCNNRegressor(RegressorMixin, TransformationModel):
         self.n_members = n_members
         self.max_epochs = max_epochs
         self.batch_size = batch_size
+        self.optimizer = optimizer
         self.learning_rate = learning_rate
         self.patience = patience
         self.validation_fraction = validation_fraction
@@ -233,17 +243,12 @@ class SurvivalCNNRegressor(RegressorMixin, TransformationModel):
         self.warm_start = warm_start
         self.callbacks = callbacks
         self.group = group
+        self.missing = missing
         self.device = device
         self.n_jobs = n_jobs
         self.verbose = verbose
         self.random_state = random_state
-
-    summary = available_if(_has_likelihood)(TransformationModel.summary)
-    adjusted_summary = available_if(_has_likelihood)(
-        TransformationModel.adjusted_summary
-    )
-    log_likelihood = available_if(_has_likelihood)(TransformationModel.log_likelihood)
-    network_score = available_if(_has_likelihood)(TransformationModel.network_score)
+        self._nested = nested
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict the median survival time (with ``loss="mse"``, the mean).
@@ -276,7 +281,7 @@ class SurvivalCNNRegressor(RegressorMixin, TransformationModel):
         """
         return -self._log_time(self._latent(X)).numpy()
 
-    @available_if(_has_likelihood)
+    @available_if(has_likelihood)
     def predict_survival_function(self, X: Any, times: ArrayLike) -> np.ndarray:
         """Predict the probability of surviving beyond each time.
 
@@ -297,7 +302,7 @@ class SurvivalCNNRegressor(RegressorMixin, TransformationModel):
         survival = DISTRIBUTIONS[self.distribution].log_sf(h).exp()
         return survival.masked_fill(time == 0, 1).masked_fill(time.isinf(), 0).numpy()
 
-    @available_if(_has_likelihood)
+    @available_if(has_likelihood)
     def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
         """Predict the central range in which each patient's survival time lies.
 
@@ -353,9 +358,7 @@ class SurvivalCNNRegressor(RegressorMixin, TransformationModel):
         level = DISTRIBUTIONS[self.distribution].quantile(share)
         return self._basis().solve(latent, float(level))
 
-    def _explained(
-        self, rows: Rows, target: Any
-    ) -> tuple[Callable[[Tensor, Any], Tensor], Sequence[Any]]:
+    def _explained(self, rows: Rows, target: Any) -> Explained:
         if target is not None:
             raise DataError(
                 f"A survival model explains its predicted time, not {target!r}. Leave "
@@ -372,7 +375,9 @@ class SurvivalCNNRegressor(RegressorMixin, TransformationModel):
         }
         return describe_ratio(self.distribution, "longer survival", effects)
 
-    def _check_target(self, y: Any, index: pd.Index) -> np.ndarray:
+    def _read_target(
+        self, y: Any, index: pd.Index, used: Any, first: bool
+    ) -> dict[str, np.ndarray]:
         time, event = check_survival(y, index=index, require_event=False)
         if self.loss == "mse" and not event.all():
             raise DataError(
@@ -380,58 +385,76 @@ class SurvivalCNNRegressor(RegressorMixin, TransformationModel):
                 f"censored: {listing(index[~event])}. Counting them as deaths, or "
                 "dropping them, biases survival downwards. Use loss='likelihood'."
             )
-        return join_survival(time, event)
-
-    def _fit_target(self, y: np.ndarray, order: list[Any] | None) -> None:
-        self.time_range_ = time_range(*check_survival(y))
-
-    def _encode_target(self, y: np.ndarray) -> dict[str, np.ndarray]:
-        time, event = check_survival(y, require_event=False)
+        time, event = time[used], event[used]
+        if first:
+            self.time_range_ = time_range(*check_survival(join_survival(time, event)))
         if self.loss == "mse":
             targets = {"fraction": time / self.time_range_[1]}
         else:
             targets = self._basis().encode(time, event)
         return {**targets, "stratum": event.astype(np.int64)}
 
-    def _default_augment(self) -> Augment:
-        return Augment(zoom=0, shift=0, rotation=20)
+    def _trains_on_the_table(self) -> bool:
+        return self.loss == "mse"
 
-    def _default_backbone(self, **options: Any) -> nn.Module:
-        slices = self.loader_.grid_.shape[2] if self.conv == "2d" else 1
-        filters = options.get("filters", _FILTERS)
-        return ConvBackbone(len(self.image_columns_) * slices, filters, self.conv)
+    def _linear_terms(self, cohort: TrainingCohort) -> LinearTerms:
+        return LinearTerms.of(cohort, self.distribution)
 
-    def _build_network(self) -> Network:
-        n_terms, backbone = len(self.encoder_.terms_), self._build_backbone()
+    def _solve(self, cohort: TrainingCohort) -> Any:
         if self.loss == "mse":
-            return TimeRegressionNetwork(n_terms, *backbone)
+            if self.gene_inputs_ is not None:
+                raise DataError("genes needs a penalty, and so loss='likelihood'.")
+            return None
+        if cohort.first:
+            self.linear_ = self._linear_terms(cohort)
+        self.linear_.prepare(cohort, self.penalty)
+        if self.scans_:
+            return None
+        return self.linear_.solve(cohort, self._build_network(), self.n_imputations)
+
+    def _build_network(self, **settings: Any) -> Any:
+        def default(channels: int, filters: Sequence[int] = _FILTERS) -> ConvBackbone:
+            slices = self.loader_.grid_.shape[2] if self.conv == "2d" else 1
+            return ConvBackbone(channels * slices, filters, self.conv)
+
+        n_terms, backbone = len(self.encoder_.terms_), self._backbone(default)
+        if self.loss == "mse":
+            return TimeRegressionNetwork(n_terms, *backbone, **settings)
         return TransformationNetwork(
-            self.order + 1, n_terms, self.distribution, *backbone
+            self.order + 1, n_terms, self.distribution, *backbone, **settings
         )
 
-    def _initialise(self, network: Any, train: Rows, cohort: TrainingCohort) -> None:
-        if self.loss == "mse":
+    def _start(
+        self, network: Any, train: Rows, cohort: TrainingCohort, fresh: bool
+    ) -> None:
+        if self.loss != "mse":
+            self.linear_.start(network, train, cohort, fresh)
+        elif fresh:
             weight = train.targets["weight"]
             network.start_at(weight @ train.targets["fraction"] / weight.sum())
-        else:
-            super()._initialise(network, train, cohort)
 
-    def _fit_cohort(self, cohort: TrainingCohort) -> None:
-        if self.loss == "mse" and self.gene_inputs_ is not None:
-            raise DataError("genes needs a ridge penalty, and so loss='likelihood'.")
-        self._base()._fit_cohort(self, cohort)
+    def _recipe(self, recipe: Recipe, cohort: TrainingCohort) -> Recipe:
+        likelihood = NegativeLogLikelihood(self.distribution)
+        return replace(
+            recipe,
+            criterion=SquaredError() if self.loss == "mse" else likelihood,
+            augment=self._augmenter(Augment(zoom=0, shift=0, rotation=20)),
+        )
 
-    def _train(self, tasks: Sequence[Any], label: str) -> list[TrainingNet]:
-        return self._base()._train(self, tasks, label)
-
-    def _finish(self, nets: list[TrainingNet], cohort: TrainingCohort) -> None:
-        self._base()._finish(self, nets, cohort)
-
-    def _resumed(self, network: Any, cohort: TrainingCohort) -> Network:
-        return self._base()._resumed(self, network, cohort)
-
-    def _base(self) -> Any:
-        return NetworkEstimator if self.loss == "mse" else TransformationModel
+    def _finish(self, ensemble: Ensemble, cohort: TrainingCohort) -> None:
+        if self.loss == "mse":
+            if cohort.masks.any():
+                ensemble.weigh(cohort.divisions, cohort.masks, cohort.rows)
+            return
+        self.linear_.settle(ensemble, cohort)
+        self.linear_.estimate_beside(
+            ensemble,
+            cohort,
+            partial(self._train, cohort, kind="crossfit"),
+            self.cross_fit,
+            self.validation_fraction,
+            self.n_imputations,
+        )
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -1,13 +1,12 @@
 """Causal convolutions over features in order of importance."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from skdtm.nn._network import Network
-from skdtm.nn.causal._kl_focal import KLFocalLoss
 
 __all__ = ["CausalNetwork"]
 
@@ -63,8 +62,8 @@ class CausalNetwork(Network):
         Channels of each convolution.
     kernel_size : int, default=3
         Positions that each convolution spans.
-    criterion : torch.nn.Module, optional
-        Gives each row's loss from logits and class numbers; KL-focal by default.
+    dropout : float, default=0
+        Dropout before the output layer.
     """
 
     positions: Tensor
@@ -76,7 +75,7 @@ class CausalNetwork(Network):
         variant: str = "V4",
         filters: int = 12,
         kernel_size: int = 3,
-        criterion: nn.Module | None = None,
+        dropout: float = 0,
     ) -> None:
         super().__init__()
         self.register_buffer("positions", torch.tensor(positions), persistent=False)
@@ -86,7 +85,7 @@ class CausalNetwork(Network):
             name: self.length if name == "first" else n_pairs
             for name in VARIANTS[variant]
         }
-        self.criterion = criterion or KLFocalLoss(reduction="none")
+        self.dropout = nn.Dropout(dropout) if dropout else nn.Identity()
         # From a small start, the features that carry no signal stay small.
         start = 0.05 * torch.randn(len(positions), _EMBEDDING_SIZE)
         self.embedding = nn.Parameter(start)
@@ -120,8 +119,4 @@ class CausalNetwork(Network):
     def head(self, features: Tensor | None, table: Tensor) -> Tensor:
         """Return the logits; there is no backbone, so `features` is None."""
         maps = list(self.feature_maps(table).values())
-        return self.output(torch.cat(maps, dim=1).flatten(1))
-
-    def loss(self, latent: Tensor, targets: Mapping[str, Tensor]) -> Tensor:
-        """Return each row's loss."""
-        return self.criterion(latent, targets["stratum"])
+        return self.output(self.dropout(torch.cat(maps, dim=1).flatten(1)))

@@ -76,6 +76,7 @@ class FusionNetwork(Network):
         self.modalities = ["scan"] * (backbone is not None) + list(encoders)
         self.n_features, self.n_scores = n_features, n_classes - 1
         self.dropout, self.weights = dropout, dict(weights)
+        self.logged = [f"{x}_loss" for x in ("task", *weights) if weights.get(x, 1)]
         if backbone is not None:
             self.standardise = _StandardiseFirst(n_features)
         self.encoders: Any = nn.ModuleDict(encoders)
@@ -228,38 +229,30 @@ class FusionNetwork(Network):
         columns = [targets["confounders"], factors.detach(), outcome]
         return torch.cat([column.float() for column in columns], 1)
 
-    def loss(self, latent: Tensor, targets: Inputs) -> Tensor:
-        """Return the weighted cross-entropy.
-
-        The offset holds what confounders and class weights add to the logits, so the
-        network has no reason to learn either.
-        """
-        logits = latent + targets["offset"]
-        loss = F.cross_entropy(logits, targets["stratum"], reduction="none")
-        return loss * targets["class_weight"]
-
-    def objective(self, inputs: Inputs, targets: Inputs) -> dict[str, Tensor]:
-        """Return the task loss and those of the other terms that are switched on."""
+    def objective(
+        self, inputs: Inputs, targets: Inputs
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """Return the logits, and those terms of the loss that are switched on."""
         encoded = self.encode(self.features(inputs), inputs)
         keep = self._dropout_masks(len(encoded.tokens), encoded.tokens)
         fused = self.fuse(encoded, keep)
         logits, weight = self.logits(fused.factors), targets["weight"]
-        terms = {"task": (self.loss(logits, targets) * weight).mean()}
+        terms = {}
         if self.weights["alignment"]:
             disagreement = self.disagreement(fused, encoded.present)
-            terms["alignment"] = (
+            terms["alignment_loss"] = (
                 self.weights["alignment"] * (disagreement * weight).mean()
             )
         if self.weights["causal"]:
             # Batches are shuffled, so the next row is a random other patient.
             swapped = fused.factors.where(~self.graph.noise, fused.factors.roll(1, 0))
             change = (self.logits(swapped).softmax(1) - logits.softmax(1)).abs().sum(1)
-            terms["causal"] = self.weights["causal"] * (change / 2 * weight).mean()
+            terms["causal_loss"] = self.weights["causal"] * (change / 2 * weight).mean()
         if self.weights["acyclicity"]:
-            terms["acyclicity"] = self.graph.penalty()
+            terms["acyclicity_loss"] = self.graph.penalty()
         if self.weights["causal"] or self.weights["acyclicity"]:
             self._seen.append(self.nodes(fused.factors, targets))
-        return terms
+        return logits, terms
 
     def end_epoch(self) -> None:
         """Update the causal graph from the factors of this epoch."""

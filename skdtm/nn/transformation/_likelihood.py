@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from skdtm.nn.transformation._distributions import DISTRIBUTIONS, log1mexp
 
@@ -74,6 +74,18 @@ def log_likelihood(
     slope = evaluate_basis(outcome["slope"], coefficients, 1).clamp(min=1e-30)
     log_pdf = DISTRIBUTIONS[distribution].log_pdf(upper.masked_fill(~exact, 0))
     return torch.where(exact, log_pdf + slope.log(), log_prob)
+
+
+class NegativeLogLikelihood(nn.Module):
+    """`log_likelihood` as a criterion."""
+
+    def __init__(self, distribution: str) -> None:
+        super().__init__()
+        self.distribution = distribution
+
+    def forward(self, latent: Tensor, targets: Mapping[str, Tensor]) -> Tensor:
+        """Return each patient's loss."""
+        return -log_likelihood(latent, targets, self.distribution)
 
 
 def evaluate_basis(basis: Tensor, coefficients: Tensor, empty: float) -> Tensor:

@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from skdtm.nn._network import Network
 from skdtm.nn.backbones._standardise import Standardise
-from skdtm.nn.transformation._likelihood import log_likelihood
 
 __all__ = ["TransformationNetwork"]
 
@@ -51,6 +50,10 @@ class TransformationNetwork(Network):
         Columns of the table that also shift through a small perceptron.
     standardise : bool, default=True
         Whether to standardise the backbone's features over patients.
+    width : int, default=128
+        Units in each dense layer of the image's head; the perceptron has a quarter.
+    dropout : float, default=0.3
+        Dropout after them; the perceptron has a third.
 
     Attributes
     ----------
@@ -60,6 +63,7 @@ class TransformationNetwork(Network):
 
     # The linear terms must make way in the few epochs that the image term needs.
     rates = {"beta": 10, "intercept": 10}
+    settings = ("dropout", "width")
     fixed: Tensor | None
 
     def __init__(
@@ -72,6 +76,8 @@ class TransformationNetwork(Network):
         image_term: str = "shift",
         nonlinear: Sequence[int] = (),
         standardise: bool = True,
+        width: int = 128,
+        dropout: float = 0.3,
     ) -> None:
         super().__init__(backbone)
         self.distribution = distribution
@@ -86,9 +92,11 @@ class TransformationNetwork(Network):
             n_outputs = n_coefficients if image_term == "intercept" else 1
             if standardise:
                 self.standardise = Standardise(n_features)
-            self.image_head = dense_head(n_features, n_outputs, width=128, dropout=0.3)
+            self.image_head = dense_head(n_features, n_outputs, width, dropout)
         if self.nonlinear:
-            self.table_head = dense_head(len(nonlinear), 1, width=32, dropout=0.1)
+            self.table_head = dense_head(
+                len(nonlinear), 1, width // 4 or 1, dropout / 3
+            )
 
     @torch.no_grad()
     def start_at(self, theta: Tensor, beta: Tensor, min_gap: float = 1e-12) -> None:
@@ -135,6 +143,6 @@ class TransformationNetwork(Network):
         steps = torch.cat([raw[:, :1], self.positive(raw[:, 1:])], dim=1)
         return steps.cumsum(1) - shift
 
-    def loss(self, latent: Tensor, targets: Mapping[str, Tensor]) -> Tensor:
-        """Return each patient's negative log-likelihood."""
-        return -log_likelihood(latent, targets, self.distribution)
+    def effects(self, latent: Tensor) -> Tensor:
+        """Reduce the latent to the shift."""
+        return latent.mean(1, keepdim=True)

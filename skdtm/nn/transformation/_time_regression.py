@@ -26,15 +26,26 @@ class TimeRegressionNetwork(Network):
         Turns scans into features.
     n_features : int, default=0
         Number of features that `backbone` returns.
+    width : int, default=128
+        Units in each of the two dense layers.
+    dropout : float, default=0.3
+        Dropout after them.
     """
 
+    settings = ("dropout", "width")
+
     def __init__(
-        self, n_terms: int, backbone: nn.Module | None = None, n_features: int = 0
+        self,
+        n_terms: int,
+        backbone: nn.Module | None = None,
+        n_features: int = 0,
+        width: int = 128,
+        dropout: float = 0.3,
     ) -> None:
         super().__init__(backbone)
         if backbone is not None:
             self.standardise = Standardise(n_features)
-        self.dense = dense_head(n_features + n_terms, 1, width=128, dropout=0.3)
+        self.dense = dense_head(n_features + n_terms, 1, width, dropout)
         self.intercept = nn.Parameter(torch.zeros(1))
 
     @torch.no_grad()
@@ -48,6 +59,14 @@ class TimeRegressionNetwork(Network):
             table = torch.cat([self.standardise(features), table], dim=1)
         return self.dense(table) + self.intercept
 
-    def loss(self, latent: Tensor, targets: Mapping[str, Tensor]) -> Tensor:
+    def effects(self, latent: Tensor) -> Tensor:
+        """Return the latent, which has one column."""
+        return latent
+
+
+class SquaredError(nn.Module):
+    """The criterion of `TimeRegressionNetwork`."""
+
+    def forward(self, latent: Tensor, targets: Mapping[str, Tensor]) -> Tensor:
         """Return each patient's squared error on the target ``"fraction"``."""
         return (latent[:, 0].sigmoid() - targets["fraction"]) ** 2

@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from scipy.stats import chi2
 from sklearn.base import clone
 from sklearn.utils import get_tags
 
 from skdtm._wrappers import steps_before, transformers
 from skdtm.exceptions import SeparationWarning
-from skdtm.models import DTMClassifier, Solver, class_bases, find_gaps, impute
+from skdtm.models import DTMClassifier
 from skdtm.preprocessing import TableEncoder
 from skdtm.study.plan._candidates import Candidate
 from skdtm.study.plan._outcomes import Classes
@@ -22,7 +21,6 @@ COEF_INTERVAL = ["coef_low", "coef_high"]
 
 _MIN_FOLD = 10
 _MAX_TERMS = 30
-_N_IMPUTATIONS = 20
 
 
 def adjusted_ratios(
@@ -109,9 +107,7 @@ def brant_test(table: pd.DataFrame, outcome: Classes, y: np.ndarray) -> pd.DataF
         terms = terms[known]
 
     estimates, covariances = [], []
-    for completed in _completed(
-        design, encoder.missing(table), encoder.columns_, codes
-    ):
+    for completed in DTMClassifier(device="cpu").imputed_tables(table, codes):
         fits = _fit_cuts(completed[:, terms], codes, cuts)
         risks = [fit.predict_proba(completed[:, terms])[:, 1] for fit in fits]
         estimates.append([fit.coef_ for fit in fits])
@@ -138,21 +134,6 @@ def _fit_cuts(design: np.ndarray, codes: np.ndarray, cuts: list[int]) -> list[An
     with warnings.catch_warnings(action="ignore", category=SeparationWarning):
         model = DTMClassifier(penalty=None, device="cpu")
         return [clone(model).fit(design, codes > k) for k in cuts]
-
-
-def _completed(
-    design: np.ndarray, missing: np.ndarray, owners: list[str], codes: np.ndarray
-) -> list[np.ndarray]:
-    """Give the design, or if it has gaps several imputed ones."""
-    solver = Solver.build(torch.tensor(design), {}, "logistic")
-    if not (gaps := find_gaps(solver, missing, np.array(owners))):
-        return [design]
-    classes, ranks = np.unique(codes, return_inverse=True)
-    targets = {**class_bases(ranks, len(classes)), "weight": np.ones(len(codes))}
-    tensors = {name: torch.tensor(values) for name, values in targets.items()}
-    rows = np.arange(len(codes))
-    tables = impute(solver, gaps, tensors, _N_IMPUTATIONS, rows, rows)
-    return [completed.design.numpy() for completed, _ in tables]
 
 
 def _joint_covariance(design: np.ndarray, risks: list[np.ndarray]) -> np.ndarray:

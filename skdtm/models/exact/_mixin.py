@@ -1,0 +1,208 @@
+"""The methods that every transformation model offers."""
+
+import inspect
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import ArrayLike
+from sklearn.base import clone
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from skdtm.io import is_scan_column
+from skdtm.models.exact._estimates import find_gaps
+from skdtm.models.exact._imputation import impute
+from skdtm.models.exact._scores import network_scores, standardised
+from skdtm.models.exact._terms import LinearTerms, coefficients
+from skdtm.nn import log_likelihood
+from skdtm.preprocessing import require_target
+
+
+def has_likelihood(model: Any) -> bool:
+    """Hide a method from the one model that is not fitted by its likelihood."""
+    if getattr(model, "loss", None) == "mse":
+        raise AttributeError(
+            "loss='mse' gives one time for each patient, with no distribution and no "
+            "coefficients. Use loss='likelihood'."
+        )
+    return True
+
+
+class LinearTermsMixin:
+    """Shows the `LinearTerms` of an estimator, whose `_ratio` says what they mean."""
+
+    linear_: LinearTerms
+
+    @property
+    def penalty_(self) -> dict[str, float]:
+        """The ridge penalty of each block."""
+        return self.linear_.penalties
+
+    @property
+    def network_weights_(self) -> dict[str, float]:
+        """The weight that each of the network's terms has earned."""
+        return self.linear_.network_weights
+
+    @property
+    def log_likelihood_(self) -> float:
+        """The maximised log-likelihood of a model without a network."""
+        if "log_likelihood" not in self.linear_.lessons[-1]:
+            raise AttributeError("A model with a network has no log_likelihood_.")
+        return self.linear_.lessons[-1]["log_likelihood"]
+
+    @property
+    def coef_(self: Any) -> np.ndarray:
+        """The beta of each term that predictions use, in the user's units."""
+        # scikit-learn's selectors would take terms for columns, and cannot be told so.
+        caller: Any = inspect.currentframe()
+        if caller.f_back.f_globals["__name__"].startswith("sklearn.feature_selection"):
+            raise AttributeError("coef_ follows terms; use feature_importances_.")
+        check_is_fitted(self)
+        has_likelihood(self)
+        return coefficients(self._ensemble(), self.encoder_)
+
+    @available_if(has_likelihood)
+    def summary(self: Any, level: float = 0.95) -> pd.DataFrame:
+        """Tabulate the linear terms, in the user's own units.
+
+        Where cells are missing, the estimates come from multiple imputation.
+        Beside a network, the estimates are cross-fitted: they come from an exact
+        fit that adjusts for each patient's score from a network trained without
+        that patient, and the intervals reach further in the direction in which
+        that adjustment moved them. With ``cross_fit=0`` the intervals are blank.
+        Genes and nonlinear columns are adjusted for, and not listed.
+
+        Parameters
+        ----------
+        level : float, default=0.95
+            Coverage of the intervals.
+
+        Returns
+        -------
+        DataFrame
+            One row per term: the subtracted shift ``coef``, its ``se``, the
+            ``ratio`` with ``ci_low`` and ``ci_high``, and ``p``. ``attrs["ratio"]``
+            names the ratio, ``attrs["heading"]`` also its event, and
+            ``attrs["meaning"]`` explains it.
+        """
+        check_is_fitted(self)
+        return self.linear_.summary(self.encoder_.terms_, self._ratio(), level)
+
+    @available_if(has_likelihood)
+    def log_likelihood(self: Any, X: Any, y: ArrayLike) -> np.ndarray:
+        """Compute each patient's log-likelihood.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like
+            The patients.
+        y : array-like of shape (n_rows,)
+            Their outcomes.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            The log probability, or log density, of each outcome.
+        """
+        frame = self._frame(X)
+        y = require_target(type(self).__name__, frame, y)
+        targets = self._read_target(y, frame.index, slice(None), first=False)
+        tensors = {name: torch.tensor(values) for name, values in targets.items()}
+        latent = self._ensemble().latent(self._rows(frame))
+        return log_likelihood(latent, tensors, self.distribution).numpy()
+
+    @available_if(has_likelihood)
+    def network_score(self: Any, X: Any) -> np.ndarray:
+        """Compute the part of the shift that comes from scans and nonlinear terms.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like
+            The patients.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            The shift, up to a constant; higher means a higher outcome.
+        """
+        rows, ensemble = self._rows(self._frame(X)), self._ensemble()
+        return ensemble.average(network_scores(ensemble, rows)).numpy()
+
+    @available_if(has_likelihood)
+    def adjusted_summary(
+        self: Any,
+        X: Any,
+        y: ArrayLike,
+        scores: ArrayLike,
+        folds: ArrayLike,
+        groups: ArrayLike | None = None,
+        level: float = 0.95,
+    ) -> pd.DataFrame:
+        """Tabulate the linear terms, adjusted for held-out network scores.
+
+        This is the last step of cross-fitting, for scores that a cross-validation
+        has already given. It reads no scan, and this model need not be fitted.
+
+        Parameters
+        ----------
+        X : DataFrame
+            The patients, with the columns that `fit` takes.
+        y : array-like of shape (n_rows,)
+            Their outcomes.
+        scores : array-like of shape (n_rows,)
+            Each patient's `network_score` under a model trained without them.
+        folds : array-like of shape (n_rows,)
+            Which model gave each score.
+        groups : array-like of shape (n_rows,), optional
+            Patient IDs; repeated ones give cluster-robust errors.
+        level : float, default=0.95
+            Coverage of the intervals.
+
+        Returns
+        -------
+        DataFrame
+            As from `summary`.
+        """
+        table = X.drop(columns=[name for name in X if is_scan_column(X[name])])
+        model, cohort = self._table_model(table, y, groups)
+        scores = standardised(np.asarray(scores), np.asarray(folds))
+        model.linear_.estimate(cohort, self.n_imputations, scores)
+        return model.linear_.summary(model.encoder_.terms_, model._ratio(), level)
+
+    @available_if(has_likelihood)
+    def imputed_tables(self: Any, X: Any, y: ArrayLike) -> list[np.ndarray]:
+        """Impute a table as `summary` does, for an analysis of your own.
+
+        The tables owe something to the outcome, so never predict from them. This
+        model need not be fitted.
+
+        Parameters
+        ----------
+        X : DataFrame
+            A table without scans or genes.
+        y : array-like of shape (n_rows,)
+            The outcomes.
+
+        Returns
+        -------
+        list of ndarray of shape (n_rows, n_terms)
+            The standardised terms: `n_imputations` times, or once if none is missing.
+        """
+        _, cohort = clone(self).set_params(penalty=None)._table_model(X, y, None)
+        encoder, solver = cohort.encoder, cohort.solver
+        missing, columns = encoder.missing(cohort.frame), np.array(encoder.columns_)
+        if not (gaps := find_gaps(solver, missing, columns)):
+            return [solver.design.numpy()]
+        rows = cohort.patients.units, cohort.outcomes
+        tables = impute(solver, gaps, cohort.rows.targets, self.n_imputations, *rows)
+        return [completed.design.numpy() for completed, _ in tables]
+
+    def _table_model(self: Any, X: Any, y: Any, groups: Any) -> tuple[Any, Any]:
+        """Bring a copy without scans as far as its cohort and penalties."""
+        model = clone(self).set_params(image=None, mask=None)
+        cohort = model._cohort(X, y, None, groups, first=True)
+        model.linear_ = model._linear_terms(cohort)
+        model.linear_.prepare(cohort, self.penalty)
+        return model, cohort
