@@ -258,12 +258,18 @@ class TrainingNet(NeuralNet):
     def fit_loop(self, *args: Any, **kwargs: Any) -> Self:
         """Run skorch's loop; its early stopping signals in the same way as Ctrl-C."""
         try:
-            return super().fit_loop(*args, **kwargs)
+            super().fit_loop(*args, **kwargs)
         except KeyboardInterrupt:
             stoppers = [x for _, x in self.callbacks_ if isinstance(x, EarlyStopping)]
             if not any(stopper.misses_ == stopper.patience for stopper in stoppers):
                 raise _InterruptError from None
-            return self
+        # The user's callbacks are to end on the best weights, and may prefer others.
+        if isinstance(
+            own := dict(self.callbacks_).get("early_stopping"), EarlyStopping
+        ):
+            own.on_train_end(self)
+            own.best_model_weights_ = None
+        return self
 
     def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
         """Advance any schedule that the network keeps."""

@@ -44,6 +44,7 @@ from skdtm.preprocessing import (
     check_groups,
     check_same_order,
     find_patients,
+    refuse_group_ids,
     require_columns,
     require_target,
 )
@@ -308,6 +309,8 @@ class NetworkEstimator(BaseEstimator):
         features = frame.drop(columns=self._fit_only_columns())
         if first:
             self._fit_inputs(frame, weight)
+            for key in keys:
+                refuse_group_ids(frame[self.encoder_.inputs_], key)
         targets |= {"weight": weight, "row": np.arange(len(frame))}
         tensors = {name: torch.tensor(values) for name, values in targets.items()}
         # Without a seed, draw from the system rather than NumPy's global generator.

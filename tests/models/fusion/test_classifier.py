@@ -337,6 +337,8 @@ def test_objective_runs_in_mixed_precision(fitted, small):
         "class_weight": torch.ones(80),
     }
     with torch.autocast("cpu", torch.bfloat16):
-        terms = network.objective(fitted.view(small[1]).batch(range(80)), targets)
-    sum(terms.values()).backward()
+        logits, terms = network.objective(
+            fitted.view(small[1]).batch(range(80)), targets
+        )
+    sum(terms.values(), logits.float().sum()).backward()
     assert all(p.grad.isfinite().all() for p in network.parameters())
