@@ -69,6 +69,23 @@ class Candidate:
         """Its scan columns but for a brain mask, which patients may well share."""
         return [c for c in self.scans if c != parameters(self.final).get("mask")]
 
+    def describe_scans(self, X: pd.DataFrame) -> Description | None:
+        """Say how it reads its scans; None if it has none, or is not skdtm's.
+
+        A Pipeline may rename the columns, so this asks a model of the scans alone.
+        """
+        if not (self.images and isinstance(self.final, NetworkEstimator)):
+            return None
+        own = parameters(self.final)
+        if "image" not in own:
+            return None
+        reader = type(self.final)().set_params(
+            **{key: own[key] for key in ("image_shape", "normalize", "backbone")},
+            image=self.images,
+            mask=own["mask"] if own["mask"] in self.scans else None,
+        )
+        return reader.describe(X[self.scans])
+
     @property
     def reads_table(self) -> bool:
         """False if a first step picks out nothing but the scans and patient IDs."""
@@ -81,7 +98,7 @@ class Candidate:
 
 
 def traits(estimator: Any) -> Description | None:
-    """Say what holds for every model of this kind; None if it is not skdtm's.
+    """Describe a default model of this kind; None if it is not skdtm's.
 
     The estimator itself cannot say, as a Pipeline may have yet to make its columns.
     """
@@ -220,9 +237,11 @@ def grids(model: Any) -> Iterator[tuple[Any, str, Sequence[Mapping[str, Any]]]]:
 
 
 def _without_scan_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        k: v for k, v in settings.items() if k.split("__")[-1] not in _SCAN_SETTINGS
-    }
+    def of_scans(key: str) -> bool:
+        *owners, name = key.split("__")
+        return name in _SCAN_SETTINGS or owners[-1:] == ["augment"]
+
+    return {key: value for key, value in settings.items() if not of_scans(key)}
 
 
 def _forget(model: Any, columns: Collection[str], name: str) -> None:

@@ -23,7 +23,7 @@ PATIENT = "skdtm_patient"
 # These copy or drop whole rows, and never look at a column.
 _BLIND_SAMPLERS = {"RandomOverSampler", "RandomUnderSampler"}
 # Any of these can make an exactly fitted model hold rows out.
-_SPLIT_SETTINGS = {"image", "nonlinear", "threshold", "validation_fraction"}
+_SPLIT_SETTINGS = {"image", "loss", "nonlinear", "threshold", "validation_fraction"}
 _EVIDENCE = {
     "group": "the same group",
     "id": "the same ID",
@@ -134,8 +134,11 @@ def _may_split(model: Any, layer: Any) -> bool:
     }
     if kind is None or tried & _SPLIT_SETTINGS or own.get("threshold") == "gmean":
         return True
-    network = kind.has_network or own["image"] is not None or own["nonlinear"]
-    return bool(network and own["validation_fraction"])
+    if not own["validation_fraction"]:
+        return False
+    if kind.has_network or own["image"] is not None:
+        return True
+    return layer.describe(np.zeros((1, 1))).has_network
 
 
 def _request_groups(model: Any, layer: Any) -> bool:

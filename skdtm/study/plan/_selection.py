@@ -13,7 +13,7 @@ from skdtm.exceptions import DataError, listing
 from skdtm.io import has_no_scan, is_scan_column
 from skdtm.models import NetworkEstimator
 from skdtm.preprocessing import TableEncoder
-from skdtm.study.plan._candidates import Candidate, traits, user_candidate
+from skdtm.study.plan._candidates import Candidate, user_candidate
 from skdtm.study.plan._cohort import (
     KEPT,
     NO_OUTCOME,
@@ -95,7 +95,7 @@ def _statuses(cohort: Cohort, models: Sequence[Candidate]) -> np.ndarray:
     needed = {
         column
         for model in models
-        if not (kind := traits(model.final)) or kind.needs_scans
+        if not (said := model.describe_scans(cohort.X)) or said.needs_scans
         for column in model.scans
     }
     for column in needed:
@@ -125,15 +125,6 @@ def check_scans(X: pd.DataFrame, models: Sequence[Candidate]) -> None:
     The loaders are thrown away. What they decoded stays cached for the folds.
     """
     for model in models:
-        if model.images and isinstance(model.final, NetworkEstimator):
-            # A Pipeline may rename the columns, so ask a model of the scans alone.
-            own = parameters(model.final)
-            reader = type(model.final)().set_params(
-                **{key: own[key] for key in ("image_shape", "normalize", "backbone")},
-                image=model.images,
-                mask=own["mask"] if own["mask"] in model.scans else None,
-            )
-            said = reader.describe(X[model.scans])
+        if (said := model.describe_scans(X)) and said.loader:
             mask = X[said.mask] if said.mask else None
-            loader: Any = said.loader
-            loader.fit(X[said.scans], mask, allow_missing=not said.needs_scans)
+            said.loader.fit(X[said.scans], mask, allow_missing=not said.needs_scans)

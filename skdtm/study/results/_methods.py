@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from collections.abc import Mapping
 from importlib.metadata import version
 from numbers import Integral
 from typing import Any
@@ -46,6 +47,12 @@ def model_record(candidate: Candidate) -> dict[str, Any]:
     }
 
 
+def _default(name: str, declared: Mapping[str, inspect.Parameter]) -> str | None:
+    if "__" in name:  # a nested setting is listed only once it is set
+        return None
+    return _settings(getattr(declared.get(name), "default", None))
+
+
 def _settings(value: Any) -> str:
     """Write a model's own settings, without any that could be a path or data."""
     if isinstance(value, Pipeline):
@@ -56,8 +63,7 @@ def _settings(value: Any) -> str:
             f"{name}={text}"
             for name, setting in parameters(value).items()
             if name not in _UNREPORTED
-            and (text := _settings(setting))
-            != _settings(getattr(defaults.get(name), "default", None))
+            and (text := _settings(setting)) != _default(name, defaults)
         ]
         return f"{type(value).__name__}({', '.join(changed)})"
     if isinstance(value, type):

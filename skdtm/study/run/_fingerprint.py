@@ -17,7 +17,9 @@ import sklearn
 import torch
 from scipy import stats
 
+from skdtm._wrappers import parameters
 from skdtm.io import Source, as_scan, has_no_scan, scan_digest, scan_key
+from skdtm.models import NetworkEstimator
 
 # Code is pinned only by the version of a library. Any other function or class may
 # read helpers, globals and files that no inspection is sure to find.
@@ -109,7 +111,10 @@ def _content(value: Any, parents: tuple[int, ...]) -> Any:
         # One of SciPy's named distributions also holds the global random generator.
         return inner([type(family), value.args, value.kwds])
     if hasattr(value, "get_params"):
-        state = {k: v for k, v in sorted(vars(value).items()) if k not in _IMMATERIAL}
+        # Unfitted, ours are their parameters, in whatever order nested ones were set.
+        blank = isinstance(value, NetworkEstimator) and not hasattr(value, "nets_")
+        items = (parameters(value) if blank else vars(value)).items()
+        state = {k: v for k, v in sorted(items) if k not in _IMMATERIAL}
         return inner([type(value), state])
     try:
         parts = value.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
