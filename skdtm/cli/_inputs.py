@@ -65,10 +65,12 @@ class Files:
         given = self.options.get("missing", {})
         return {n: codes for n, codes in given.items() if tidy(n).casefold() in keys}
 
-    def also_missing(self, codes: Mapping[str, Sequence[str]]) -> "Files":
+    def also_missing(self, codes: Mapping[str, Sequence[Any]]) -> "Files":
         """Return these files with further codes for missing values."""
         given = self.options.get("missing", {})
-        both = {name: [*given.get(name, ()), *own] for name, own in codes.items()}
+        both = {
+            name: [*given.get(name, ()), *map(str, own)] for name, own in codes.items()
+        }
         return replace(self, options={**self.options, "missing": given | both})
 
 

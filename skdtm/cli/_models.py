@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +19,7 @@ _CLASSES = {
     "causal": "CausalCNNClassifier",
     "fusion": "MultimodalFusionClassifier",
 }
-_OWN_OPTION = {"image", "mask", "group", "genes", "gene_graph", "classes"}
+_OWN_OPTION = {"image", "mask", "group", "genes", "gene_graph", "classes", "missing"}
 
 
 @dataclass(frozen=True)
@@ -66,13 +65,13 @@ def _apply(models: Mapping[str, Any], key: str, value: Any) -> None:
     if owner and owner not in models:
         raise DataError(f"--set {key} names no chosen --model: {listing(models)}.")
     chosen = {owner: models[owner]} if owner else models
-    known = {key for model in chosen.values() for key in model.get_params()}
-    if name not in known:
-        close = get_close_matches(name, known, n=1)
-        raise DataError(
-            f"--set {name}: {listing(chosen)} has no such parameter. "
-            + (f"Did you mean {close[0]}?" if close else "")
-        )
+    if name.startswith("sampler__"):
+        raise DataError(f"--set {name}: a command has no sampler. Use Python.")
+    refusals = []
     for model in chosen.values():
-        if name in model.get_params():
+        try:
             model.set_params(**{name: value})
+        except ValueError as error:  # another model may have it
+            refusals.append(str(error))
+    if len(refusals) == len(chosen):
+        raise DataError(" ".join(refusals))

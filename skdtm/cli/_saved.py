@@ -83,7 +83,9 @@ def read_for(model: Any, files: Files) -> tuple[pd.DataFrame, np.ndarray]:
     ignored = {*images, *masks, *_spare_columns(model)}
     columns = [name for name in names if name not in ignored]
     # The model blanks its codes itself, but "lost" would make "1,5" beside it text.
-    files = files.also_missing(getattr(model, "missing_codes_", {}))
+    for part in fitted_parts(model):
+        if list(part.feature_names_in_) == names:
+            files = files.also_missing(getattr(part, "missing_codes_", {}))
     try:
         cohort = files.read(columns, mask_name=masks[0] if masks else MASK)
     except ScanError as error:

@@ -57,9 +57,9 @@ def run_fit(
     (model,) = models.values()
     _, y = selection.outcome()
     yield str(selection)
-    model.fit(selection.kept.X, y)
     # Whoever predicts must not have to remember that 99 was no measurement.
-    model.missing_codes_ = files.missing_codes(data.table.columns)
+    model.set_params(missing=files.missing_codes(data.table.columns) or None)
+    model.fit(selection.kept.X, y)
     save(model, out)
     # Without cross-fitting, a network's model has no summary to show.
     if (

@@ -144,26 +144,24 @@ def time_dependent_auc(
     return pd.Series(aucs, index=pd.Index(horizons, name="time"), name="auc")
 
 
-def resampled_concordance(y: ArrayLike, risk: ArrayLike, counts: NDArray) -> NDArray:
-    """Return Harrell's C for each row of `counts`, the copies of each patient.
-
-    The result is NaN for a resample that has no comparable pair.
-    """
-    time, event = check_survival(y, require_event=False)
-    wins, pairs = _pair_totals(time, event, risk, counts, counts)
-    return np.divide(wins, pairs, out=np.full(len(counts), np.nan), where=pairs > 0)
+def weighted_concordance(
+    time: NDArray, event: NDArray, risk: ArrayLike, earlier: NDArray, later: NDArray
+) -> NDArray:
+    """Return C for each row of weights, or NaN if it has no comparable pair."""
+    wins, pairs = _pair_totals(time, event, risk, earlier, later)
+    return np.divide(wins, pairs, out=np.full(len(pairs), np.nan), where=pairs > 0)
 
 
 def _concordance(
     time: NDArray, event: NDArray, risk: ArrayLike, earlier: NDArray, later: NDArray
 ) -> float:
-    wins, pairs = _pair_totals(time, event, risk, earlier[None], later[None])
-    if pairs[0] == 0:
+    (value,) = weighted_concordance(time, event, risk, earlier[None], later[None])
+    if np.isnan(value):
         raise DataError(
             "No two patients are comparable: the C-index needs an event that "
             "precedes another patient's event or censoring."
         )
-    return float(wins[0] / pairs[0])
+    return float(value)
 
 
 def _pair_totals(

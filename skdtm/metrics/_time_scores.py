@@ -6,7 +6,7 @@ from skdtm.metrics._auc import WeightedAUC
 from skdtm.metrics._bootstrap import weighted_mean
 from skdtm.metrics._calibration import indicator
 from skdtm.metrics._classification import TRIALS
-from skdtm.metrics._concordance import _pair_totals
+from skdtm.metrics._concordance import weighted_concordance
 from skdtm.metrics._kaplan_meier import censoring_weights
 from skdtm.metrics._survival_errors import _brats_class, brier_terms
 
@@ -125,5 +125,4 @@ class SurvivalScores:
         return scores
 
     def _concordance(self, earlier: np.ndarray, later: np.ndarray) -> np.ndarray:
-        wins, pairs = _pair_totals(self.time, self.event, self.risk, earlier, later)
-        return wins / pairs
+        return weighted_concordance(self.time, self.event, self.risk, earlier, later)

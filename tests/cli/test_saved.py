@@ -116,3 +116,15 @@ def test_no_command_takes_a_record_number(stroke, fail, command):
     table.to_csv(TABLE, sep="\t", index=False)
     line = f"{command} {TABLE} --target poor_outcome --features age,x"
     assert "looks like an ID" in fail(line)
+
+
+def test_codes_given_in_python_hold_in_a_command(stroke, run):
+    raw = pd.read_csv(TABLE, sep="\t")
+    raw.loc[:3, "nihss"] = 99
+    raw.to_csv(TABLE, sep="\t", index=False)
+    X, model = raw[["nihss"]], DTMClassifier(missing={"nihss": [99]}, n_imputations=0)
+    skdtm.save(model.fit(X, raw["poor_outcome"]), "m.skdtm")
+    run(f"predict m.skdtm {TABLE} --out p.csv")
+    found = pd.read_csv("p.csv")
+    assert_allclose(found[["p_0", "p_1"]], model.predict_proba(X))
+    assert found["missing_inputs"].sum() == 4

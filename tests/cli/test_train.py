@@ -111,3 +111,10 @@ def test_fusion_of_scans_genes_and_a_table(tmp_path, monkeypatch, run, fail):
         run(f"{explain} --method {method} --out why")
     assert len(list(Path("why").glob("*.nii.gz"))) == 2
     assert set(genes) <= set(pd.read_csv("why/genes_features.csv"))
+
+
+def test_nested_parameters_reach_the_saved_model(stroke, run):
+    nested = "--set optimizer__weight_decay=0.25 --set augment__rotation=3"
+    run(f"fit {TABLE} {CLINICAL} {IMAGE} {QUICK} {nested} --set cross_fit=0 --out m")
+    found = skdtm.load("m").get_params()
+    assert (found["optimizer__weight_decay"], found["augment__rotation"]) == (0.25, 3)

@@ -18,7 +18,7 @@ from skdtm.metrics import (
     time_dependent_auc,
     uno_concordance_index,
 )
-from skdtm.metrics._concordance import resampled_concordance
+from skdtm.metrics._concordance import weighted_concordance
 from skdtm.metrics._survival_scorers import evaluation_times
 
 TIMES = np.array([3, 5, 8.5, 12])
@@ -87,7 +87,8 @@ def test_counts_equal_repeated_patients():
     y, risk = cohort(50, 0)
     counts = np.random.default_rng(0).poisson(size=(4, 50))
     expected = [concordance_index(y.repeat(c), risk.repeat(c)) for c in counts]
-    np.testing.assert_allclose(resampled_concordance(y, risk, counts), expected)
+    found = weighted_concordance(y["time"], y["event"], risk, counts, counts)
+    np.testing.assert_allclose(found, expected)
 
 
 def test_concordance_of_more_pairs_than_fit_in_memory():

@@ -1,18 +1,18 @@
 """Who can be analysed. Studies, `skdtm check` and `skdtm fit` all start here."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from skdtm._wrappers import final_estimator, parameters
+from skdtm._wrappers import final_estimator, parameters, steps_before
 from skdtm.exceptions import DataError, listing
 from skdtm.io import has_no_scan, is_scan_column
 from skdtm.models import NetworkEstimator
-from skdtm.preprocessing import TableEncoder
+from skdtm.preprocessing import TableEncoder, without_codes
 from skdtm.study.plan._candidates import Candidate, user_candidate
 from skdtm.study.plan._cohort import (
     KEPT,
@@ -81,6 +81,12 @@ def select_patients(
     own = [parameters(final_estimator(model)).get("group") for model in models.values()]
     ids = [name for name in [groups, *own] if isinstance(name, str)]
     given = read_rows(X, y, ids[0] if groups is None and ids else groups, test)
+    for model in models.values():
+        # What is missing for a model is so for its baselines and the cohort's table.
+        final = final_estimator(model)
+        if isinstance(final, NetworkEstimator) and not steps_before(model):
+            codes = parameters(final)["missing"] or {}
+            given = replace(given, X=without_codes(given.X, codes))
     ids += id_columns(given, ids)
     scans = [name for name in given.X.columns if is_scan_column(given.X[name])]
     chosen = [

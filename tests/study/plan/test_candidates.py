@@ -1,6 +1,7 @@
 from dataclasses import replace
 
 import numpy as np
+import torch
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import (
@@ -10,6 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from skdtm import DTMClassifier
+from skdtm.nn import KLFocalLoss
 from skdtm.study.report._words import answers
 from tests.study.helpers import FEATURES, evaluate, rows
 
@@ -88,3 +90,23 @@ def test_the_twin_keeps_its_genes(stroke, dtm):
         model, stroke[["dwi", "age", "nihss"]], stroke["poor_outcome"], cv=2
     )
     assert "genes=['nihss']" in study.models["table only"]["settings"]
+
+
+def test_nested_parameters_are_searched_recorded_and_resumed(stroke, dtm, tmp_path):
+    dtm.set_params(
+        augment=True,
+        augment__zoom=0.05,
+        optimizer=torch.optim.SGD,
+        optimizer__momentum=0.5,
+        module__dropout=0.1,
+        criterion=KLFocalLoss,
+        criterion__gamma=1.0,
+    )
+    search = GridSearchCV(dtm, {"augment__rotation": [0, 5]}, cv=2, error_score="raise")
+    X, y = stroke[["dwi", "age"]], stroke["poor_outcome"]
+    study = evaluate({"m": search}, X, y, cv=2, out=tmp_path)
+    own, twin = (study.models[name]["settings"] for name in ("m", "table only"))
+    for setting in ("optimizer=SGD", "criterion=KLFocalLoss", "module__dropout=0.1"):
+        assert setting in own
+    assert "augment__rotation" in own and "augment__rotation" not in twin
+    assert len(list(tmp_path.glob("folds/*.npz"))) == 6

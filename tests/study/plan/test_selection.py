@@ -81,3 +81,20 @@ def test_fusion_keeps_patients_without_a_scan(tmp_path):
     assert study.excluded.empty and study.models["m"]["same_model"]
     assert study.maps["m"]["method"] == "AttentionRelevance"
     assert sorted(study.maps["m"]["rows"]) == np.flatnonzero(X["scan"].notna()).tolist()
+
+
+@pytest.mark.parametrize("code", [999, "lost"])
+def test_codes_for_missing_values_hold_for_the_whole_study(table, code):
+    X, gaps = table[["age"]], np.arange(len(table)) < 30
+    coded = X.assign(
+        age=[code if gap else x for gap, x in zip(gaps, X["age"], strict=True)]
+    )
+    found, expected = (
+        evaluate(DTMClassifier(missing=missing, n_imputations=2), given, table["poor"])
+        for missing, given in [
+            ({"age": [code]}, coded),
+            (None, X[~gaps].reindex(X.index)),
+        ]
+    )
+    pd.testing.assert_frame_equal(found.cohort, expected.cohort)
+    pd.testing.assert_frame_equal(found.metrics, expected.metrics)

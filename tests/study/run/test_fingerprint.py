@@ -71,3 +71,12 @@ def test_fingerprints_follow_content(tmp_path):
     before = fingerprint(graph)
     graph.write_text("a\tc")
     assert fingerprint(graph) != before
+
+
+def test_nested_parameters_count_in_any_order():
+    a = {"optimizer__weight_decay": 0.1, "module__dropout": 0.2}
+    same = DTMClassifier(**dict(reversed(a.items())))
+    assert fingerprint(DTMClassifier(**a)) == fingerprint(same)
+    changes = [{}, {"module__dropout": 0.3}, {"optimizer": torch.optim.SGD}]
+    changes += [{"criterion__weight": torch.tensor([1.0, w])} for w in (2, 3)]
+    assert len({fingerprint(DTMClassifier(**a | c)) for c in changes}) == len(changes)
