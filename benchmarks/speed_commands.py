@@ -111,7 +111,7 @@ def scans(case, n_explained):
     export(model, "model.pt")
     torch.save([*model.nets_[0].module_.backbone.parameters()], "start.pt")
     grid = "x".join(map(str, case.shape))
-    title, augment = f", {len(X)} scans of {grid}", model._default_augment()
+    title = f", {len(X)} scans of {grid}"
 
     def same_scans_seen(_, theirs):
         ours, batches = skdtm.load("ours/model"), json.loads(theirs)
@@ -133,8 +133,9 @@ def scans(case, n_explained):
 
     settings = [f"max_epochs={case.epochs}", f"batch_size={case.batch_size}"]
     settings += ["patience=none", "validation_fraction=0"]
-    ranges = augment.probability, augment.rotation, augment.shift, augment.zoom
-    same = json.dumps([case.epochs, case.batch_size, case.shape, *ranges])
+    ranges = {"probability": 1, "rotation": 10, "shift": 0.1, "zoom": 0.03}
+    settings += [f"augment__{name}={value}" for name, value in ranges.items()]
+    same = json.dumps([case.epochs, case.batch_size, case.shape, *ranges.values()])
     race(title, f"check all.csv --target late {image}")
     race(
         f"{title}, {case.epochs} epochs",

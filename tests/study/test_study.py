@@ -46,7 +46,10 @@ def test_studies_saved_by_earlier_versions_open(path, tmp_path):
     np.testing.assert_allclose(found["value_x"], found["value_y"])
     assert study.compare()["p"].notna().any()
     page = study.to_html(tmp_path / "report.html", scans=bool(study.maps))
-    assert study.outcome.name in page.read_text(encoding="utf-8")
+    text = page.read_text(encoding="utf-8")
+    assert study.outcome.name in text
+    # Methods must not claim a step that the first format's studies went without.
+    assert ("level was subtracted" in text) != path.stem.endswith("format_1")
 
 
 def test_the_current_format_has_a_fixture():
