@@ -11,6 +11,7 @@ nav:
   - command-line.md
   - saving.md
   - clusters.md
+  - skorch.md
   - accuracy.md
   - benchmarks.md
   - architecture.md

@@ -68,7 +68,7 @@ def analyse(outcome, pattern, n, seed):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cohorts", type=int, default=300)
+    parser.add_argument("--cohorts", type=int, default=200)
     parser.add_argument("--patients", type=int, default=2000)
     parser.add_argument("--n-jobs", type=int, default=-1)
     parser.add_argument("--outcomes", nargs="+", choices=OUTCOMES, default=OUTCOMES)

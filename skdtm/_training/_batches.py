@@ -1,20 +1,19 @@
 """The iterators from which skorch takes its batches.
 
-A batch is ``(X, y)``. X holds the network's inputs and the ``"targets"`` of the loss,
-and y each row's class.
+A batch is ``(X, y)``. X is `Rows`, with the network's inputs and the loss's targets,
+and y is each row's class.
 """
 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from skdtm._training._rows import Rows
 
-Batch = tuple[dict[str, Any], Tensor]
+Batch = tuple[Rows, Tensor]
 
 
 @dataclass(frozen=True)
@@ -50,9 +49,9 @@ class Shuffled:
             inputs, targets = self.rows.batch(index)
             if self.augment is not None:
                 inputs["image"] = self.augment(inputs["image"])
-            yield {**inputs, "targets": targets}, targets["stratum"]
+            yield Rows(inputs, targets), targets["stratum"]
 
 
 def whole(rows: Rows, batch_size: int) -> list[Batch]:
     """Give the validation rows as one batch, whose scans are yet to be read."""
-    return [({"rows": rows, "targets": rows.targets}, rows.targets["stratum"])]
+    return [(rows, rows.targets["stratum"])]

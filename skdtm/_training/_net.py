@@ -18,7 +18,7 @@ from skorch.callbacks import Checkpoint, EarlyStopping, PassthroughScoring
 from skorch.history import History
 from torch import Tensor, nn
 
-from skdtm._training._batches import Division, Shuffled, whole
+from skdtm._training._batches import Batch, Division, Shuffled, whole
 from skdtm._training._callbacks import Schedule, Watch, named_callbacks
 from skdtm._training._device import repeatable, seeded, without_tf32
 from skdtm._training._rows import Rows, Tensors, predict_latents
@@ -129,7 +129,7 @@ class TrainingNet(NeuralNet):
             if key.startswith(("optimizer__", "criterion__"))
         }
         net = cls(
-            network.float(),
+            network.float().eval(),
             deepcopy(recipe.criterion),
             link=recipe.link,
             n_classes=recipe.n_classes,
@@ -275,30 +275,35 @@ class TrainingNet(NeuralNet):
         """Advance any schedule that the network keeps."""
         self.module_.end_epoch()
 
-    def infer(self, x: dict[str, Any]) -> Any:
-        """Give the latent and, for a training batch, the network's own loss terms."""
-        if "rows" not in x:
-            inputs = {name: value for name, value in x.items() if name != "targets"}
-            with gpu_autocast(self.device, self.autocast):
-                return self.module_.objective(inputs, x["targets"])
-        rows = x["rows"]
-        if not hasattr(self.module_, "standardise"):
-            return predict_latents([self.module_], rows, self.batch_size)[0]
-        # Each epoch's weights need their own statistics, and these cost no pass.
-        inputs = {name: x for name, x in rows.inputs.items() if name != "image"}
-        return self.module_.head(self.settle(rows), **inputs)
-
-    def get_loss(
-        self, y_pred: Any, y_true: Tensor, X: Any = None, training: bool = False
-    ) -> Tensor:
-        """Average the rows' losses by their weights, and add the network's terms."""
-        latent, terms = y_pred if training else (y_pred, {})
-        losses = row_losses(self.criterion_, self.link, latent.float(), X["targets"])
-        loss = (losses * X["targets"]["weight"]).mean()
-        if training and self.module_.logged:
+    def train_step_single(self, batch: Batch) -> dict[str, Tensor]:
+        """Add the network's own terms to the loss, and find the gradient."""
+        rows, network = batch[0], self.module_
+        if not network.training:  # a small network would feel this in every step
+            network.train()
+        with gpu_autocast(self.device, self.autocast):
+            latent, terms = network.objective(rows.inputs, rows.targets)
+        loss = self.get_loss(latent, batch[1], X=rows, training=True)
+        if network.logged:
             for name, term in {"task_loss": loss, **terms}.items():
                 self.history.record_batch(name, term.item())
-        return sum(terms.values(), loss)
+        loss = sum(terms.values(), loss)
+        loss.backward()
+        return {"loss": loss, "y_pred": latent}
+
+    def infer(self, x: Rows) -> Tensor:
+        """Give the latents of the validation rows."""
+        if not hasattr(self.module_, "standardise"):
+            return predict_latents([self.module_], x, self.batch_size)[0]
+        # Each epoch's weights need their own statistics, and these cost no pass.
+        inputs = {name: value for name, value in x.inputs.items() if name != "image"}
+        return self.module_.head(self.settle(x), **inputs)
+
+    def get_loss(
+        self, y_pred: Tensor, y_true: Tensor, X: Rows, training: bool = False
+    ) -> Tensor:
+        """Average the rows' losses by their weights."""
+        losses = row_losses(self.criterion_, self.link, y_pred.float(), X.targets)
+        return (losses * X.targets["weight"]).mean()
 
     # What scoring callbacks ask for
 
@@ -311,8 +316,7 @@ class TrainingNet(NeuralNet):
         """Give probabilities as they are in training, before any recalibration."""
         if self.link is None:
             raise ValueError("Scoring callbacks need a classifier; use valid_loss.")
-        outputs = [x[0] if isinstance(x, tuple) else x for x in self.forward_iter(X)]
-        return self.link(torch.cat(outputs).detach().double()).softmax(1).numpy()
+        return self.link(self.forward(X).detach().double()).softmax(1).numpy()
 
     def predict(self, X: Rows) -> np.ndarray:
         """Give the number of the most probable class."""

@@ -33,6 +33,9 @@ class Rows:
     def __len__(self) -> int:
         return len(self.inputs["table"])
 
+    def __getitem__(self, name: str) -> Tensor:
+        return self.inputs[name]
+
     @property
     def device(self) -> torch.device:
         """Where the tensors lie."""

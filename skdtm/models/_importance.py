@@ -11,7 +11,7 @@ from skdtm._training import Rows, without_tf32
 from skdtm.models._ensemble import Ensemble
 from skdtm.nn import one_thread
 
-_MAX_ROWS, _MAX_SCANS, _BATCH = 1024, 48, 16
+_MAX_ROWS, _MAX_SCANS, _BATCH = 256, 48, 16
 
 
 @one_thread()
@@ -28,6 +28,7 @@ def importances(
     """
     networks, rows = ensemble.place(rows)
     most = _MAX_ROWS if rows.scans is None else _MAX_SCANS
+    most *= 1 if ensemble.nets[0].history else 16  # linear terms alone cost little
     index = torch.linspace(0, len(rows) - 1, min(most, len(rows))).round().long()
     inputs, _ = rows.batch(index)
     image = inputs.pop("image", None)

@@ -12,11 +12,11 @@ from skdtm.preprocessing._encoder import TableEncoder as TableEncoder
 from skdtm.preprocessing._encoder import record_numbers as record_numbers
 from skdtm.preprocessing._frame import _without_codes as without_codes  # noqa: F401
 from skdtm.preprocessing._frame import as_frame as as_frame
-from skdtm.preprocessing._holdout import standing_draws as standing_draws
+from skdtm.preprocessing._holdout import PositionalHoldout
 from skdtm.preprocessing._identifiers import refuse_group_ids as refuse_group_ids
 from skdtm.preprocessing._patients import Patients as Patients
 from skdtm.preprocessing._patients import find_patients as find_patients
 from skdtm.preprocessing._patients import holds_ids as holds_ids
 from skdtm.preprocessing._ranker import XGBFeatureRanker
 
-__all__ = ["XGBFeatureRanker"]
+__all__ = ["PositionalHoldout", "XGBFeatureRanker"]

@@ -28,7 +28,7 @@ from skdtm.preprocessing._checks import (
 )
 from skdtm.preprocessing._encoder import TableEncoder
 from skdtm.preprocessing._frame import as_frame
-from skdtm.preprocessing._holdout import set_aside
+from skdtm.preprocessing._holdout import PositionalHoldout
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -61,9 +61,9 @@ class XGBFeatureRanker(TransformerMixin, BaseEstimator):
         With ``"auto"``, labels and up to 20 distinct whole numbers are classes, and
         other numbers a measurement. A survival target is always fitted by Cox's loss.
     validation_fraction : float, default=0.2
-        Share of the rows that take no part in the ranking. They are the rows on which
-        a `CausalCNNClassifier` further down the Pipeline validates, so that it is not
-        misled by columns chosen on them. With 0, all rows count.
+        Share of the rows that take no part in the ranking. A `CausalCNNClassifier`
+        further down the Pipeline validates on the same `PositionalHoldout`, and so is
+        not misled by columns chosen on them. With 0, all rows count.
     n_estimators : int, default=50
         Number of boosting rounds.
     max_depth : int, default=3
@@ -261,7 +261,7 @@ class XGBFeatureRanker(TransformerMixin, BaseEstimator):
             ) from None
         # The sign tells deaths from censored rows, and high values from low ones.
         strata = label if label.dtype.kind == "i" else label > 0
-        used = ~set_aside(strata, self.validation_fraction)
+        used, _ = next(PositionalHoldout(self.validation_fraction).split(None, strata))
         threads = effective_n_jobs(self.n_jobs)
         # The user's names stay outside, since XGBoost rejects some characters.
         matrix = xgboost.DMatrix(

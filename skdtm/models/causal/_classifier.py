@@ -19,7 +19,7 @@ from skdtm.models._cohort import TrainingCohort
 from skdtm.models._parameters import CONSTRAINTS, COUNT, WEIGHT
 from skdtm.nn import VARIANTS, CausalNetwork, KLFocalLoss
 from skdtm.plot import RevealDisplay
-from skdtm.preprocessing import TableEncoder, standing_draws
+from skdtm.preprocessing import PositionalHoldout, TableEncoder
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -88,7 +88,7 @@ class CausalCNNClassifier(NetworkClassifier):
         epoch's weights are kept either way.
     validation_fraction : float, default=0.2
         Share of the patients held out to stop training and to recalibrate. They
-        follow from the order of the rows, and `XGBFeatureRanker` leaves out the same.
+        are those of `skdtm.preprocessing.PositionalHoldout`, with patients kept whole.
     warm_start : bool, default=False
         Continue from the fitted networks, keeping classes and preprocessing.
     callbacks : list, optional
@@ -321,7 +321,8 @@ class CausalCNNClassifier(NetworkClassifier):
             raise DataError("X has no feature: a causal CNN needs at least one column.")
         self.means_ = np.average(table, 0, weight.numpy() * cohort.originals)
         self._weigh_classes(cohort)
-        cohort.split = replace(cohort.split, draws=standing_draws(len(table)))
+        draws = PositionalHoldout.priorities(len(table))
+        cohort.split = replace(cohort.split, draws=draws)
 
     def _build_network(self, **settings: Any) -> CausalNetwork:
         return CausalNetwork(
