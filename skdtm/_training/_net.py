@@ -280,7 +280,7 @@ class TrainingNet(NeuralNet):
         rows, network = batch[0], self.module_
         if not network.training:  # a small network would feel this in every step
             network.train()
-        with gpu_autocast(self.device, self.autocast):
+        with gpu_autocast(rows.device, self.autocast):
             latent, terms = network.objective(rows.inputs, rows.targets)
         loss = self.get_loss(latent, batch[1], X=rows, training=True)
         if network.logged:

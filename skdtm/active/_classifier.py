@@ -21,9 +21,9 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from skdtm._validation import HasMethods, Interval, StrOptions
-from skdtm._wrappers import unwrap
+from skdtm._wrappers import last_step, unwrap
 from skdtm.active._query import ALPHA, mixed_uncertainty_sampling, random_sampling
-from skdtm.active._update import addressed, in_order, last_step, update
+from skdtm.active._update import addressed, in_order, update
 from skdtm.preprocessing import declared_order
 
 

@@ -16,7 +16,7 @@ from sklearn.utils import _safe_indexing
 from sklearn.utils.parallel import Parallel, delayed
 
 from skdtm._validation import validate_params
-from skdtm._wrappers import layers
+from skdtm._wrappers import final_estimator
 from skdtm.active._learner import ActiveLearner, labelled_rows
 from skdtm.active._query import (
     COUNT,
@@ -107,7 +107,7 @@ def active_learning_curve(
         )
     order = declared_order(y)
     X, y = labelled_rows(estimator, X, y)
-    groups = _units(layers(estimator)[-1], X, groups)
+    groups = _units(final_estimator(estimator), X, groups)
     random = np.random.default_rng(random_state)
     if isinstance(cv, int):
         folds = StratifiedKFold if groups is None else StratifiedGroupKFold

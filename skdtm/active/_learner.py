@@ -12,14 +12,14 @@ from sklearn.base import is_classifier
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
-from skdtm._wrappers import unwrap
+from skdtm._wrappers import last_step, unwrap
 from skdtm.active._adapt import adapt
 from skdtm.active._query import (
     count_rows,
     mixed_uncertainty_sampling,
     require_probabilities,
 )
-from skdtm.active._update import addressed, in_order, last_step, repeat_rows, update
+from skdtm.active._update import addressed, in_order, repeat_rows, update
 from skdtm.exceptions import DataError, listing
 from skdtm.io import is_scan_column
 from skdtm.preprocessing import (

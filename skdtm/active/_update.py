@@ -10,11 +10,6 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing
 
 
-def last_step(estimator: Any) -> Any:
-    """Return the estimator that ends a Pipeline, or the estimator itself."""
-    return last_step(estimator[-1]) if isinstance(estimator, Pipeline) else estimator
-
-
 def addressed(estimator: Any, params: dict[str, Any]) -> dict[str, Any]:
     """Address plain keywords to a Pipeline's last step, unless they are routed."""
     if get_config()["enable_metadata_routing"] or not isinstance(estimator, Pipeline):

@@ -219,6 +219,7 @@ class NetworkEstimator(BaseEstimator):
             unnamed = [f"x{j}" for j in range(self.n_features_in_)]
             names, scans = getattr(self, "feature_names_in_", unnamed), self.scans_
         else:
+            self._check_parameters()
             blank = clone(self)
             frame = as_frame(blank, X, reset=True)
             require_columns(frame, self._fit_only_columns())
@@ -492,12 +493,12 @@ class NetworkEstimator(BaseEstimator):
         plain = {
             k: x for k, x in params.items() if k in own or k.startswith("sampler__")
         }
-        nested = {name: params[name] for name in params.keys() - plain}
+        nested = {k: x for k, x in params.items() if k not in plain}
         before = self.get_params(deep=False)
         super().set_params(**plain)
         if restructures(before, plain):
             self._forget()
-        self._check_nested(nested.keys() - self._nested)
+        self._check_nested([name for name in nested if name not in self._nested])
         if restructures(before, nested):
             self._forget()
         self._nested = self._nested | nested

@@ -25,7 +25,7 @@ class Calibration:
         cls, logits: np.ndarray, cohort: TrainingCohort, n_classes: int, adjust: bool
     ) -> Self:
         """Learn from the held-out logits, or without `adjust` only score them."""
-        held_out = cohort.masks.any(axis=0)
+        held_out = cohort.held_out
         codes = cohort.rows.targets["stratum"].numpy()
         weight = cohort.rows.targets["weight"].numpy() * cohort.originals
         counts = np.bincount(codes, weight, minlength=n_classes)

@@ -90,6 +90,11 @@ class TrainingCohort:
             for mask in masks
         ]
 
+    @property
+    def held_out(self) -> np.ndarray:
+        """Mark the rows that validate some member."""
+        return np.logical_or.reduce(self.masks)
+
     @cached_property
     def split(self) -> Split:
         """Divide the rows, keeping each patient on one side."""

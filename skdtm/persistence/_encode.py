@@ -130,9 +130,9 @@ def _state(value: Any) -> dict[str, Any]:
     state.pop("_metadata_request", None)
     if isinstance(value, NetworkEstimator):
         # skorch's way to switch a callback off keeps the place of its settings.
-        named = {key.split("__")[1] for key in state["_nested"] if "callbacks__" in key}
-        own = dict(x for x in state["callbacks"] or () if isinstance(x, tuple))
-        own |= {type(x).__name__: x for x in state["callbacks"] or ()}
+        settings, given = value.get_params(deep=False), value.callbacks or ()
+        named = {key.split("__")[1] for key in settings if "callbacks__" in key}
+        own = [x[0] if isinstance(x, tuple) else type(x).__name__ for x in given]
         state["callbacks"] = [(name, None) for name in own if name in named] or None
     if state.get("gene_inputs_") and not isinstance(state["genes"], str | list | dict):
         state["genes"] = state["gene_inputs_"].columns  # what a selector chose

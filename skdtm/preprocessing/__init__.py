@@ -10,8 +10,8 @@ from skdtm.preprocessing._column import Column as Column
 from skdtm.preprocessing._column import describe_cell as describe_cell
 from skdtm.preprocessing._encoder import TableEncoder as TableEncoder
 from skdtm.preprocessing._encoder import record_numbers as record_numbers
-from skdtm.preprocessing._frame import _without_codes as without_codes  # noqa: F401
 from skdtm.preprocessing._frame import as_frame as as_frame
+from skdtm.preprocessing._frame import without_codes as without_codes
 from skdtm.preprocessing._holdout import PositionalHoldout
 from skdtm.preprocessing._identifiers import refuse_group_ids as refuse_group_ids
 from skdtm.preprocessing._patients import Patients as Patients

@@ -41,7 +41,7 @@ def as_frame(
     """
     frame = _with_known_columns(estimator, _table(estimator, X), reset, optional)
     codes = getattr(estimator, "missing_codes_", None)
-    return _without_codes(frame, codes) if codes else frame
+    return without_codes(frame, codes) if codes else frame
 
 
 def _with_known_columns(
@@ -78,7 +78,7 @@ def _with_known_columns(
     return frame if named else frame.set_axis(names, axis=1)
 
 
-def _without_codes(
+def without_codes(
     frame: pd.DataFrame, codes: Mapping[str, Sequence[str]]
 ) -> pd.DataFrame:
     """Blank the cells that hold a code; names and words match in any letter case."""

@@ -407,7 +407,7 @@ class DTMClassifier(LinearTermsMixin, NetworkClassifier):
         if self.threshold != "gmean":
             self.threshold_: Any = self.threshold
         elif not (cohort.n_absent and self.threshold_):  # a few more cannot choose one
-            higher, rows = int(self.ranks_.argmax()), cohort.masks.any(axis=0)
+            higher, rows = int(self.ranks_.argmax()), cohort.held_out
             if not len(cohort.masks):
                 held_out, rows = cross_validated_latent(cohort)
             risk = (

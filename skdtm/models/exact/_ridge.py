@@ -123,7 +123,9 @@ class Solver:
         return effects
 
     @one_thread()
-    def tuned(self, targets: Mapping[str, Tensor], given: Mapping[str, float]) -> Self:
+    def tuned(
+        self, targets: Mapping[str, Tensor], given: Mapping[str, float]
+    ) -> "Solver":
         """Choose each penalty that is not `given`, from independent rows."""
         share = targets["weight"] / targets["weight"].sum()
         variances = share @ (self.design - share @ self.design).square()
@@ -131,7 +133,7 @@ class Solver:
             name: float(variances[part.columns].sum().clamp(min=1e-12))
             for name, part in self.parts.items()
         }
-        solver = replace(self, penalties={**sizes, **given})
+        solver: Solver = replace(self, penalties={**sizes, **given})
         names = [name for name in self.parts if name not in given]
         # Blocks compete for what they share, so the first gets a second turn.
         for name in names + names[:-1]:
@@ -140,13 +142,13 @@ class Solver:
 
     def _likeliest(
         self, targets: Mapping[str, Tensor], block: str, size: float
-    ) -> Self:
+    ) -> "Solver":
         """Estimate one block's penalty, by Laplace's approximation to the evidence.
 
         The posterior mean of its logarithm varies less between cohorts than the mode.
         """
 
-        def at(reach: float) -> Self:
+        def at(reach: float) -> "Solver":
             return replace(self, penalties={**self.penalties, block: size / reach**2})
 
         fit, posterior = None, []

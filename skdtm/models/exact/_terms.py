@@ -169,7 +169,8 @@ class LinearTerms:
         """Set `estimates` from exact fits, adjusted for any held-out scores."""
         encoder, solver = cohort.encoder, ratio_solver(cohort)
         columns = np.array(encoder.columns_)
-        gaps = solver and find_gaps(solver, encoder.missing(cohort.frame), columns)
+        missing = encoder.missing(cohort.frame)
+        gaps = None if solver is None else find_gaps(solver, missing, columns)
         self.methods = describe_methods(solver, gaps, n_imputations)
         if solver is None or gaps is None or (gaps and not n_imputations):
             self.estimates = np.full((4, len(columns)), np.nan)

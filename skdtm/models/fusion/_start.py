@@ -45,7 +45,8 @@ def fit_linear_parts(
         cohort.frame[confounders], replace(labels, folds=torch.tensor(by_row))
     )
     labels = replace(labels, offset=F.pad(effects.sum(1), (1, 0)).double())
-    fits, inputs = {}, dict(rows.inputs)
+    fits: Fits = {}
+    inputs = dict(rows.inputs)
     if network is not None:
         blocks = _blocks(network.eval(), rows.to(_CPU, torch.float32), batch_size)
         fits, inputs["held_out"] = fit_shortcuts(
@@ -97,7 +98,7 @@ def temper(
 
     The start is calibrated on all rows, which the validation rows cannot better.
     """
-    rows, held_out = cohort.rows, cohort.masks.any(axis=0)
+    rows, held_out = cohort.rows, cohort.held_out
     start = rows.inputs["held_out"][held_out].sum(1).numpy()
     moved, total = (x.var(axis=0).sum() for x in (logits[:, 1:] - start, logits))
     share = float(moved / total) if moved < total else 1.0

@@ -122,9 +122,12 @@ def test_revealing_ends_at_the_prediction_and_never_looks_ahead(model):
 
 
 def test_revealing_atrial_fibrillation_raises_cardioembolism(model):
-    patient = X_TEST[X_TEST["atrial_fibrillation"] == 1][:1]
-    display = model.plot_reveal(patient, top=3)
-    assert display.path["CE"].diff()["atrial_fibrillation = 1"] > 0.15
+    patients = X_TEST[X_TEST["atrial_fibrillation"] == 1]
+    steps = model.reveal_proba(patients)["CE"].diff().xs("atrial_fibrillation", level=1)
+    assert steps.min() > 0 and steps.mean() > 0.1
+    display = model.plot_reveal(patient := patients[:1], top=3)
+    step = display.path["CE"].diff()["atrial_fibrillation = 1"]
+    assert step == pytest.approx(steps.iloc[0])
     labels = [label.get_text() for label in display.ax_.get_yticklabels()]
     assert labels[-1] == "the other 11 features"
     drawn = [line.get_xdata()[-1] for line in display.ax_.lines]
