@@ -49,6 +49,7 @@ def estimate(
     scores: np.ndarray | None,
     gaps: Sequence[Gap],
     n_imputations: int,
+    fit: LinearFit | None,
 ) -> np.ndarray:
     """Give each term's estimate, error, allowance for bias and degrees of freedom.
 
@@ -70,7 +71,9 @@ def estimate(
             plain = without.effects(alone)
         return np.array([beta, variance, _UNLEARNED * (beta - plain[0])])
 
-    beta, variance, allowance = effects(adjusted, adjusted.fit(targets, clusters))
+    beta, variance, allowance = effects(
+        adjusted, fit or adjusted.fit(targets, clusters)
+    )
     df = np.full(solver.n_terms, np.inf)
     if gaps:
         tables = impute(

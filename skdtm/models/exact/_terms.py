@@ -16,6 +16,7 @@ from skdtm.models._cohort import TrainingCohort
 from skdtm.models._ensemble import Ensemble
 from skdtm.models.exact._estimates import combine, describe_methods, estimate, find_gaps
 from skdtm.models.exact._lessons import Lesson, first_lesson, next_lesson
+from skdtm.models.exact._newton import LinearFit
 from skdtm.models.exact._penalties import (
     gene_terms,
     limits,
@@ -81,8 +82,9 @@ class LinearTerms:
     ) -> TransformationNetwork:
         """Fit a model that has nothing but linear terms."""
         table, targets = cohort.rows.inputs["table"], cohort.rows.targets
+        fit = cohort.solver.fit(targets, cohort.patients.units)
         if not cohort.n_absent:
-            lesson = first_lesson(cohort.solver, cohort.solver.fit(targets))
+            lesson = first_lesson(cohort.solver, fit)
         elif "steps" in (earlier := self.lessons[cohort.n_absent - 1]):
             lesson = next_lesson(earlier, table, targets, self.distribution)
         else:
@@ -93,7 +95,7 @@ class LinearTerms:
             )
         theta = torch.tensor(lesson["steps"]).cumsum(0)
         network.double().start_at(theta, torch.tensor(lesson["beta"]))
-        self.estimate(cohort, n_imputations)
+        self.estimate(cohort, n_imputations, fit=fit)
         self._remember(cohort, lesson)
         return network
 
@@ -165,8 +167,12 @@ class LinearTerms:
         cohort: TrainingCohort,
         n_imputations: int,
         scores: np.ndarray | None = None,
+        fit: LinearFit | None = None,
     ) -> None:
-        """Set `estimates` from exact fits, adjusted for any held-out scores."""
+        """Set `estimates` from exact fits, adjusted for any held-out scores.
+
+        `fit` is that of the cohort's solver, if it is at hand.
+        """
         encoder, solver = cohort.encoder, ratio_solver(cohort)
         columns = np.array(encoder.columns_)
         missing = encoder.missing(cohort.frame)
@@ -175,7 +181,8 @@ class LinearTerms:
         if solver is None or gaps is None or (gaps and not n_imputations):
             self.estimates = np.full((4, len(columns)), np.nan)
             return
-        self.estimates = estimate(solver, cohort, scores, gaps, n_imputations)
+        fit = fit if solver is cohort.solver else None
+        self.estimates = estimate(solver, cohort, scores, gaps, n_imputations, fit)
         self.estimates[:3] /= encoder.scale_
         undetermined = columns[solver.free][np.isnan(self.estimates[1, solver.free])]
         if len(undetermined) and not cohort.n_absent:
