@@ -53,7 +53,8 @@ def named_callbacks(
 ) -> dict[str, Any]:
     """Join the default callbacks and the user's, which replace them by name.
 
-    A learning-rate scheduler of the user's replaces the default ones under any name.
+    Under any name, the user's scheduler replaces ours, and their early stopping leaves
+    ours only to keep the best weights.
     """
     own: dict[str, Any] = {}
     for item in given or ():
@@ -79,6 +80,8 @@ def named_callbacks(
             threshold=_MIN_GAIN,
             threshold_mode="abs",
         )
+    if any(isinstance(x, EarlyStopping) for x in own.values()):
+        patience = None
     stopping = (StartCounts if schedule.keep_start else EarlyStopping)(
         patience=patience or math.inf,
         threshold=_MIN_GAIN,

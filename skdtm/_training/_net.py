@@ -14,7 +14,7 @@ import torch
 from sklearn import config_context
 from sklearn.utils import ClassifierTags, Tags
 from skorch import NeuralNet
-from skorch.callbacks import Checkpoint, EarlyStopping, PassthroughScoring
+from skorch.callbacks import EarlyStopping, PassthroughScoring, PrintLog
 from skorch.history import History
 from torch import Tensor, nn
 
@@ -105,7 +105,7 @@ class TrainingNet(NeuralNet):
         autocast: bool = False,
         **kwargs: Any,
     ) -> None:
-        super().__init__(module, criterion, train_split=None, verbose=0, **kwargs)
+        super().__init__(module, criterion, train_split=None, **kwargs)
         self.link, self.n_classes, self.autocast = link, n_classes, autocast
 
     @classmethod
@@ -145,6 +145,8 @@ class TrainingNet(NeuralNet):
                 ("watch", Watch(tick)),
                 *callbacks.items(),
             ],
+            use_caching=True,  # scoring callbacks cannot read `Rows` for themselves
+            verbose=any(isinstance(x, PrintLog) for x in callbacks.values()),
             device=device,
             **settings,
         )
@@ -171,7 +173,9 @@ class TrainingNet(NeuralNet):
     @classmethod
     def holding(cls, network: Network, history: Sequence[dict[str, Any]] = ()) -> Self:
         """Wrap a network that is already fitted."""
-        net = cls(network.eval(), optimizer=None, callbacks="disable").initialize()
+        net = cls(
+            network.eval(), optimizer=None, callbacks="disable", verbose=0
+        ).initialize()
         net.history = History(history)
         return net
 
@@ -218,6 +222,10 @@ class TrainingNet(NeuralNet):
         return features
 
     # skorch's hooks
+
+    def get_default_callbacks(self) -> list[tuple[str, Any]]:
+        """Time the epochs and average the losses, but print nothing unasked."""
+        return [x for x in super().get_default_callbacks() if x[0] != "print_log"]
 
     def initialize_criterion(self) -> Self:
         """Build the criterion so that it gives a loss for each row."""
@@ -338,9 +346,10 @@ def _callbacks(recipe: Recipe, rows: Division, name: str) -> dict[str, Any]:
         if inspect.isclass(callback):
             callback = callbacks[key] = callback(**settings)
         elif callback is not None:
-            callback.set_params(**settings)
-        if isinstance(callback, Checkpoint):  # or each would overwrite the last's
+            vars(callback).update(settings)
+        if hasattr(callback, "fn_prefix"):  # or checkpoints would overwrite each other
             callback.fn_prefix += name
-        if not len(rows.valid) and getattr(callback, "monitor", None) == "valid_loss":
+        monitor = str(getattr(callback, "monitor", ""))
+        if monitor.startswith("valid_loss") and not len(rows.valid):
             callbacks[key] = None
     return callbacks

@@ -2,9 +2,12 @@
 
 import inspect
 from collections.abc import Collection, Iterable, Mapping
+from copy import copy
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from typing import Any
+
+from skorch.callbacks import LRScheduler
 
 
 def under(prefix: str, settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -21,7 +24,10 @@ def nested_names(prefix: str, part: Any) -> list[str]:
     if part is None:
         return [f"{prefix}__*"]
     if not isinstance(part, type):
-        return [f"{prefix}__{name}" for name in part.get_params(deep=False)]
+        names = [f"{prefix}__{name}" for name in part.get_params(deep=False)]
+        if isinstance(part, LRScheduler):  # which passes the rest on to its policy
+            names += nested_names(prefix, copy(part).initialize().policy_)
+        return names
     return [
         f"{prefix}__{'*' if parameter.kind is parameter.VAR_KEYWORD else name}"
         for name, parameter in inspect.signature(part).parameters.items()

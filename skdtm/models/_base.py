@@ -321,7 +321,8 @@ class NetworkEstimator(BaseEstimator):
             replace(self._rows(frame), targets=tensors),
             self.encoder_,
             self.gene_inputs_,
-            find_patients(features, keys, self._input_columns()["image"]),
+            scans := self._input_columns()["image"],
+            find_patients(features, keys, scans),
             np.random.RandomState() if seed is None else check_random_state(seed),
             first,
         )
@@ -339,7 +340,7 @@ class NetworkEstimator(BaseEstimator):
             return None
         named = hasattr(self, "feature_names_in_")
         loader = ScanLoader(model.image_shape, model.normalize)
-        return ScanInputs.find(frame, named, model.image, model.mask, loader, False)
+        return ScanInputs.find(frame, named, model.image, model.mask, loader)
 
     def _fit_inputs(self, frame: pd.DataFrame, weight: np.ndarray) -> None:
         self.scans_ = scans = self._find_scans(frame)
@@ -378,8 +379,9 @@ class NetworkEstimator(BaseEstimator):
 
     def _divide(self, cohort: TrainingCohort) -> None:
         rotating = getattr(self, "inner_split", None) == "rotating"
-        appended = self.seen_ and cohort.begins_with(self.seen_[-1])
-        earlier = self.validation_masks_ if appended else cohort.masks
+        # If any of the first rows have come again, they must keep their side.
+        earlier = getattr(self, "validation_masks_", cohort.masks)
+        earlier = earlier if earlier.shape[1] <= len(cohort.rows) else cohort.masks
         cohort.divide(
             self.validation_fraction, self.n_members if rotating else 1, earlier
         )
@@ -511,6 +513,12 @@ class NetworkEstimator(BaseEstimator):
     def _check_nested(self, names: Any) -> None:
         if names:
             own = super().get_params(deep=False)
+            if isinstance(own.get("criterion"), nn.Module) and under(
+                "criterion", dict.fromkeys(names)
+            ):
+                raise ValueError(
+                    "criterion__* needs a class as criterion, not an instance."
+                )
             known = known_names(own, self._network, self._criterion(), self._schedule)
             check_names(type(self).__name__, names, known)
 

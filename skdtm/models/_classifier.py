@@ -78,6 +78,21 @@ class NetworkClassifier(ClassifierMixin, NetworkEstimator):
         latents = self._ensemble().map(rows)
         return np.std([self._log_proba(x).exp().numpy() for x in latents], axis=0)
 
+    @property
+    def logit_scale_(self) -> float:
+        """Factor by which recalibration multiplies the logits."""
+        return self.calibration_.scale
+
+    @property
+    def logit_bias_(self) -> np.ndarray:
+        """What it then adds to them."""
+        return self.calibration_.bias
+
+    @property
+    def validation_auc_(self) -> float:
+        """Macro one-vs-rest AUC on the validation rows."""
+        return self.calibration_.auc
+
     def _log_proba(self, latent: Tensor) -> Tensor:
         """Map latents to log probabilities in the order of `classes_`."""
         return self.calibration_.log_proba(latent)

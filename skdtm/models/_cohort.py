@@ -1,6 +1,7 @@
 """The training rows of one fit, and which of them belong together."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from skdtm._training import Division, Rows, Split
+from skdtm.io import scan_digest
 from skdtm.models._genes import GeneInputs
 from skdtm.preprocessing import Patients, TableEncoder
 
@@ -24,8 +26,8 @@ class TrainingCohort:
     rows : Rows
         Its tensors, with the targets ``"weight"``, ``"stratum"`` and ``"row"`` among
         others.
-    encoder, genes
-        The model's table encoder, and its gene columns if it has any.
+    encoder, genes, scans
+        The model's table encoder, and any gene and scan columns.
     patients : Patients
         Which rows belong together.
     random : RandomState
@@ -48,6 +50,7 @@ class TrainingCohort:
     rows: Rows
     encoder: TableEncoder
     genes: GeneInputs | None
+    scans: Sequence[str]
     patients: Patients
     random: np.random.RandomState
     first: bool
@@ -64,9 +67,15 @@ class TrainingCohort:
 
     def record(self, n_rows: int | None = None) -> dict[str, Any]:
         """Digest the first rows, in any order, so that a later fit can know them."""
-        rows = np.c_[self.rows.inputs["table"][:n_rows], self._strata[:n_rows]]
-        digest = hashlib.sha256(b"".join(sorted(map(np.ndarray.tobytes, rows))))
-        return {"n_rows": len(rows), "digest": digest.hexdigest()}
+        rows = [row.tobytes() for row in self.rows.inputs["table"][:n_rows].numpy()]
+        for name in self.scans:
+            scans = map(scan_digest, self.frame[name].iloc[:n_rows])
+            rows = [x + str(scan).encode() for x, scan in zip(rows, scans, strict=True)]
+        # Outcomes may have been corrected, so they count only where inputs say little.
+        if len(set(rows)) <= len(rows) / 2:
+            rows = [x + y.tobytes() for x, y in zip(rows, self._strata, strict=False)]
+        digest = hashlib.sha256(b"".join(sorted(rows))).hexdigest()
+        return {"n_rows": len(rows), "digest": digest}
 
     def begins_with(self, record: dict[str, Any]) -> bool:
         """Tell if the first rows are an earlier fit's; old files have no digest."""

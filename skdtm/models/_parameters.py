@@ -57,7 +57,8 @@ CONSTRAINTS: dict[str, Any] = {
 
 # Without these, the fitted weights have no meaning.
 _STRUCTURE = {
-    *("backbone", "mask", "gene_graph", "distribution", "inner_split", "image_term"),
+    *("image", "mask", "genes", "gene_graph", "nonlinear", "backbone", "image_term"),
+    *("distribution", "inner_split"),
     *("loss", "order", "conv", "variant", "filters", "kernel_size"),
     *("confounders", "fusion", "shortcuts", "width", "module__width"),
 }
@@ -66,9 +67,9 @@ _STRUCTURE = {
 def restructures(old: Mapping[str, Any], new: Mapping[str, Any]) -> bool:
     """Tell whether new values of the parameters describe another network."""
     return any(
-        # Graphs come in forms that cannot be compared by value.
+        # Genes and graphs come in forms that cannot be compared by value.
         new[name] is not old.get(name)
-        and (name == "gene_graph" or new[name] != old.get(name))
+        and (name in ("genes", "gene_graph") or new[name] != old.get(name))
         and (name != "loss" or "mse" in (new[name], old[name]))
         for name in new.keys() & _STRUCTURE
     )

@@ -29,7 +29,7 @@ class ScanInputs:
     columns: list[str]
     mask: Any
     loader: ScanLoader
-    optional: bool
+    optional: bool = False
 
     @classmethod
     def find(
@@ -39,7 +39,6 @@ class ScanInputs:
         image: Any,
         mask: Any,
         loader: ScanLoader,
-        optional: bool,
     ) -> Self | None:
         """Resolve the parameters `image` and `mask`; `named` says if X had names."""
         if image is None:
@@ -52,7 +51,7 @@ class ScanInputs:
             columns = [_find_scans(frame, named, name) for name in names]
         if columns and isinstance(mask, str):
             mask = _find_scans(frame, named, mask)
-        return cls(columns, mask, loader, optional) if columns else None
+        return cls(columns, mask, loader) if columns else None
 
     @property
     def mask_column(self) -> str | None:

@@ -38,14 +38,7 @@ def decode(
 
 
 def _allowed(name: str) -> Any:
-    try:
-        found = resolve(name)
-    except ImportError as error:
-        package = "imbalanced-learn" if name.startswith("imblearn.") else error.name
-        raise ModelFileError(
-            f"The model needs {name}. Install it with: pip install {package}"
-        ) from error
-    if found is None:
+    if (found := resolve(name)) is None:
         raise ModelFileError(
             f"The file names {name!r}, which skdtm does not load. It was altered, or "
             "saved with other versions of skdtm or scikit-learn."

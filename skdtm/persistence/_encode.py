@@ -4,6 +4,7 @@ JSON's own values stand for themselves. Anything else is an object of one key, w
 says what it is; `_decode` has a reader for each.
 """
 
+import inspect
 import os
 from typing import Any, NoReturn
 
@@ -13,7 +14,9 @@ import torch
 from scipy.interpolate import BSpline
 from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
+from torch import nn
 
+from skdtm._training import Schedule, named_callbacks
 from skdtm.exceptions import ModelFileError
 from skdtm.io import is_scan_column
 from skdtm.models import NetworkEstimator
@@ -129,15 +132,30 @@ def _state(value: Any) -> dict[str, Any]:
     state = dict(value.__getstate__() or {})
     state.pop("_metadata_request", None)
     if isinstance(value, NetworkEstimator):
-        # skorch's way to switch a callback off keeps the place of its settings.
-        settings, given = value.get_params(deep=False), value.callbacks or ()
-        named = {key.split("__")[1] for key in settings if "callbacks__" in key}
-        own = [x[0] if isinstance(x, tuple) else type(x).__name__ for x in given]
-        state["callbacks"] = [(name, None) for name in own if name in named] or None
+        state |= _training_settings(value)
     if state.get("gene_inputs_") and not isinstance(state["genes"], str | list | dict):
         state["genes"] = state["gene_inputs_"].columns  # what a selector chose
     if isinstance(value, Pipeline):
         state["memory"] = None
+    return state
+
+
+def _training_settings(model: NetworkEstimator) -> dict[str, Any]:
+    """Reduce the callbacks and the criterion, which are code, to their settings."""
+    params = model.get_params(deep=False)
+    nested = {name: value for name, value in params.items() if "__" in name}
+    named = {name.split("__")[1] for name in nested if name.startswith("callbacks__")}
+    own = sorted(named - set(named_callbacks(Schedule(cosine=True), None, None)))
+    # skorch's way to switch a callback off keeps the place of its settings.
+    state: dict[str, Any] = {
+        "callbacks": [(name, None) for name in own] or None,
+        "_nested": nested,
+    }
+    if isinstance(criterion := params.get("criterion"), nn.Module):
+        state["criterion"] = type(criterion)
+        for name in inspect.signature(type(criterion)).parameters:
+            if hasattr(criterion, name):
+                nested[f"criterion__{name}"] = getattr(criterion, name)
     return state
 
 

@@ -42,6 +42,8 @@ def _from_2(name: str, state: State) -> None:
     state["_nested"] = {}
     if "nets_" not in state:
         return
+    for net in state["nets_"]:  # a causal network held its class-weighted loss
+        net["weights"].pop("criterion.weight", None)
     state["missing"] = state.setdefault("missing_codes_", {}) or None
     state.setdefault("gene_inputs_", None)
     state.pop("n_shortcut_rows_", None)

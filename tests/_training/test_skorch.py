@@ -16,6 +16,8 @@ from skorch.callbacks import (
     EpochScoring,
     Freezer,
     LRScheduler,
+    PrintLog,
+    TrainEndCheckpoint,
 )
 
 import skdtm
@@ -175,6 +177,46 @@ def test_early_stopping_ends_the_training(name):
     assert len(history(fit(name, max_epochs=9, callbacks=[stop]), "epoch")) == 3
     never = {"callbacks__early_stopping__threshold": 1e12, "patience": 1}
     assert len(history(fit(name, max_epochs=9, **never), "epoch")) <= 2
+
+
+def test_the_user_s_early_stopping_may_be_more_patient():
+    settings = {"patience": 1, "learning_rate": 1e-9, "max_epochs": 9}
+    model = fit("DTMClassifier", callbacks=[EarlyStopping(patience=4)], **settings)
+    assert len(history(model, "epoch")) == 5
+
+
+def test_other_callbacks_do_as_in_skorch(tmp_path, capsys):
+    callbacks = [
+        EpochScoring("accuracy", use_caching=False),
+        PrintLog(),
+        TrainEndCheckpoint(dirname=tmp_path),
+        LRScheduler("StepLR", step_size=1),
+    ]
+    settings = {"cross_fit": 2, "callbacks__LRScheduler__gamma": 0.5}
+    fit("DTMClassifier", callbacks=callbacks, **settings)
+    assert "accuracy" in capsys.readouterr().out
+    assert len(list(tmp_path.glob("*params.pt"))) == 3
+    checkpoint = Checkpoint(dirname=tmp_path / "unused")
+    fit("DTMClassifier", callbacks=[checkpoint], validation_fraction=0)
+    assert not (tmp_path / "unused").exists()
+
+
+@pytest.mark.parametrize(
+    "criterion",
+    [KLFocalLoss(gamma=1), torch.nn.CrossEntropyLoss(torch.tensor([1.0, 2, 3]))],
+    ids=["focal", "weighted"],
+)
+def test_a_loaded_model_trains_as_the_saved_one_did(criterion, tmp_path):
+    model = fit(
+        "CausalCNNClassifier",
+        criterion=criterion,
+        callbacks=[("early_stopping", EarlyStopping(load_best=True)), EpochScoring],
+        callbacks__early_stopping__patience=1,
+        callbacks__EpochScoring__scoring="accuracy",
+    )
+    skdtm.save(model, tmp_path / "model.skdtm")
+    again = skdtm.load(tmp_path / "model.skdtm").fit(*training_data(model))
+    assert history(again, "train_loss") == history(model, "train_loss")
 
 
 @each_estimator

@@ -230,6 +230,30 @@ def test_partly_the_same_patients_do_not_narrow_the_intervals():
     np.testing.assert_allclose(warm.summary(), expected, rtol=1e-6)
 
 
+def test_corrected_outcomes_replace_the_wrong_ones():
+    X, latent = cohort()
+    tuned = DTMClassifier().fit(X, latent < 0).fine_tune(X, latent > 0)
+    np.testing.assert_allclose(tuned.coef_, DTMClassifier().fit(X, latent > 0).coef_)
+
+
+@each_network
+def test_a_corrected_cell_moves_nobody_across_the_inner_split(model):
+    X, latent = cohort(100)
+    model = clone(model).set_params(max_epochs=1).fit(X, latent > 0)
+    sides, X.loc[0, "age"] = model.validation_mask_, 50
+    model.set_params(random_state=1).fine_tune(X, latent > 0)
+    np.testing.assert_array_equal(model.validation_mask_, sides)
+
+
+def test_other_scans_are_other_patients():
+    X = pd.DataFrame(
+        {"scan": scan_column(np.random.default_rng(0).random((40, 4, 4, 4)))}
+    )
+    model, y = DTMClassifier("scan", backbone=(2,), max_epochs=1), np.arange(20) % 2
+    assert len(model.fit(X[:20], y).fine_tune(X[:20], y).seen_) == 1
+    assert len(model.fine_tune(X[20:], y).seen_) == 2
+
+
 def test_a_few_new_patients_leave_threshold_and_importances():
     X, latent = cohort()
     model = DTMClassifier(threshold="gmean").fit(X, latent > 0)

@@ -6,6 +6,7 @@ from sklearn.base import BaseEstimator
 
 import skdtm
 from skdtm import models
+from skdtm.exceptions import DataError
 from skdtm.persistence._decode import decode
 from skdtm.persistence._file import FORMAT
 from tests.persistence.make_fixtures import FOLDER, fit_tiny, predictions, training_data
@@ -29,6 +30,26 @@ def test_every_estimator_has_a_fixture(name):
 def test_earlier_files_predict_what_they_did(path):
     expected = json.loads(path.with_suffix(".json").read_text())
     assert_allclose(predictions(skdtm.load(path)), expected, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "path", sorted(FOLDER.glob("variants/*/*.skdtm")), ids=lambda p: p.stem
+)
+def test_other_kinds_of_earlier_model_are_whole(path):
+    model, expected = (
+        skdtm.load(path),
+        json.loads(path.with_suffix(".json").read_text()),
+    )
+    assert_allclose(predictions(model), expected["predictions"], rtol=1e-4, atol=1e-5)
+    if "summary" in expected:
+        assert_allclose(model.summary(), expected["summary"], rtol=1e-9)
+
+
+def test_an_earlier_table_model_is_not_thrown_away():
+    model = skdtm.load(FOLDER / "variants" / "format-2" / "table.skdtm")
+    X, y = training_data(model)
+    with pytest.raises(DataError, match="Call fit on all"):
+        model.fine_tune(X, y)
 
 
 @pytest.mark.parametrize("name", ESTIMATORS)

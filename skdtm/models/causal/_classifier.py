@@ -221,21 +221,6 @@ class CausalCNNClassifier(NetworkClassifier):
         self.random_state = random_state
         self._nested = nested
 
-    @property
-    def logit_scale_(self) -> float:
-        """Factor by which recalibration multiplies the logits."""
-        return self.calibration_.scale
-
-    @property
-    def logit_bias_(self) -> np.ndarray:
-        """What it then adds to them."""
-        return self.calibration_.bias
-
-    @property
-    def validation_auc_(self) -> float:
-        """Macro one-vs-rest AUC on the validation rows."""
-        return self.calibration_.auc
-
     def reveal_proba(self, X: Any) -> pd.DataFrame:
         """Predict as the features are revealed one at a time, in rank order.
 
