@@ -1,6 +1,5 @@
 """A cohort's scans on the model's grid, served batch by batch."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,11 +10,12 @@ from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from skdtm.exceptions import ScanError
-from skdtm.io.scans._formats import explained, open_image, read_voxels
+from skdtm.io.scans._formats import open_image
 from skdtm.io.scans._grid import Grid
+from skdtm.io.scans._labels import PlacedLabels
 from skdtm.io.scans._normalize import Scaling
 from skdtm.io.scans._resample import resample
-from skdtm.io.scans._source import Resampled, Source
+from skdtm.io.scans._source import Resampled
 from skdtm.io.scans._volume import Volume
 
 __all__ = ["ScanStack"]
@@ -123,26 +123,22 @@ class ScanStack:
                 result.set_sform(*image.get_sform(coded=True))
         return result
 
+    def place(self, i: int, labels: Any) -> PlacedLabels:
+        """Relate a label image or atlas to row `i`'s grid, reading no voxel yet."""
+        return PlacedLabels(labels, self._first(i))
+
     def onto_grid(self, i: int, labels: Any) -> np.ndarray:
         """Sample a label image or atlas on row `i`'s grid, by nearest neighbour.
 
         `labels` is a path, a nibabel image or a `scan_column` handle, in the world
         of that row's scans.
         """
-        first = self._first(i)
-        try:
-            source = Source(labels)
-            source.check_meets(first.source.header)
-            with explained():
-                voxels, slope, intercept = read_voxels(source.scan, source.header)
-        except ScanError as error:
-            name = f" {labels}" if isinstance(labels, str | os.PathLike) else ""
-            raise ScanError(f"The label image{name}: {error}.") from error
-        to_labels = source.follow(first.source.header, first.to_scan)
+        placed = self.place(i, labels)
+        to_labels = placed.to_labels.copy()
         # Rounding keeps storage orientation from deciding ties between two voxels.
         to_labels[:3, 3] = to_labels[:3, 3].round(3) + 1e-4
         return ndimage.affine_transform(
-            np.nan_to_num(voxels.astype(float) * slope + intercept),
+            placed.read(),
             to_labels,
             output_shape=self.grid.shape,
             order=0,

@@ -202,6 +202,9 @@ def test_labels_are_sampled_without_mixing(head, load_scans):
     atlas = stored(labels.astype(np.int16), head[1], "LSP")
     image = nib.Nifti1Image(*head)
     assert_array_equal(load_scans([image]).onto_grid(0, atlas), labels)
+    placed = load_scans([image]).place(0, atlas)
+    found = apply_affine(placed.to_labels, np.argwhere(labels)).round().astype(int)
+    assert_array_equal(placed.read()[tuple(found.T)], labels[labels != 0])
     coarse = load_scans([image], image_shape=(4, 8, 4)).onto_grid(0, atlas)
     assert_array_equal(coarse, labels[2::5, 1::3, 1::3])
 
