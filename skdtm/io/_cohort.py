@@ -32,7 +32,7 @@ def read_cohort(
     Parameters
     ----------
     table : path-like
-        A CSV, TSV or xlsx file.
+        Any file that :func:`skdtm.io.read_table` reads.
     id : str, default="participant_id"
         The column that identifies patients. IDs stay text, so 007 is not 7.
     images : mapping of str to str, optional

@@ -157,7 +157,7 @@ def _issued(numbers: np.ndarray) -> str | None:
         logs = np.log(numbers)
         spread = min(numbers.std(), logs.std() * np.exp(logs.mean()))
         # Log likelihood ratio of an even spread over a normal or log-normal one.
-        ratio = n * np.log(np.sqrt(2 * np.pi * np.e) * spread / (high - low))
+        ratio = n * np.log(np.sqrt(2 * np.pi * np.exp(1)) * spread / (high - low))
         # To stop short of both powers of ten is evidence in itself, but a wide table
         # holds many counts of six or seven digits.
         needed = 11 if not fills_its_digits or n < 25 else 3 if low >= 1e7 else 8

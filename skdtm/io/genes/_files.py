@@ -9,8 +9,10 @@ from pathlib import Path
 from skdtm.exceptions import DataError, listing
 from skdtm.io.genes._graph import GeneGraph, check_graph_size
 from skdtm.io.tables._cells import is_date, is_missing, is_number, tidy
+from skdtm.io.tables._delimited import read_text
 from skdtm.io.tables._descriptions import is_comment
-from skdtm.io.tables._text_rows import SEARCHED_ROWS, Row, SheetRows
+from skdtm.io.tables._files import read_sheet, reading
+from skdtm.io.tables._sheet import SEARCHED_ROWS, Row, check_size
 
 __all__ = ["read_gene_graph"]
 
@@ -57,12 +59,13 @@ def read_gene_graph(
     path = Path(path).expanduser()
     suffixes = {suffix.lower() for suffix in path.suffixes}
     try:
-        if ".gmt" in suffixes:
-            graph = GeneGraph.from_pathways(*_fan_out(_cells(path, "\t")))
-        elif ".sif" in suffixes:
-            graph = GeneGraph.from_edges(*_fan_out(_cells(path, "\t")))
-        else:
-            graph = _edge_list(_cells(path, None), columns)
+        with reading(path):
+            if ".gmt" in suffixes:
+                graph = GeneGraph.from_pathways(*_fan_out(_cells(_tabbed(path))))
+            elif ".sif" in suffixes:
+                graph = GeneGraph.from_edges(*_fan_out(_cells(_tabbed(path))))
+            else:
+                graph = _edge_list(_cells(iter(read_sheet(path))), columns)
         if not len(graph.edges):
             raise DataError(
                 "it holds no links. A GMT file has tabs between its cells, and an "
@@ -73,9 +76,18 @@ def read_gene_graph(
     return graph
 
 
-def _cells(path: Path, separator: str | None) -> Iterator[Row]:
+def _tabbed(path: Path) -> Iterator[Row]:
+    """Yield the rows of a file that is no table: each has a length of its own."""
+    text = read_text(path)
+    check_size(text.count("\n"), 0)
+    for number, line in enumerate(text.replace('"', "").split("\n"), 1):
+        check_size(1, line.count("\t"))
+        if line.strip():
+            yield number, line.split("\t")
+
+
+def _cells(rows: Iterator[Row]) -> Iterator[Row]:
     """Yield tidy rows, split at spaces where nothing else divides the file."""
-    rows = iter(SheetRows(path, separator=separator))
     head: list[Row] = []
     for row in rows:
         if head and is_comment(row[1]) and is_comment(head[-1][1]):

@@ -3,7 +3,7 @@
 import fnmatch
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
@@ -18,9 +18,8 @@ from skdtm.io.tables._descriptions import (
     follows_comments,
     is_comment,
 )
-from skdtm.io.tables._text_rows import SEARCHED_ROWS, Row, SheetRows, check_size
+from skdtm.io.tables._sheet import SEARCHED_ROWS, Row, Sheet
 
-_CELLS_PER_BLOCK = 500_000
 _SUMMARY_ROWS = 10
 _NUMERIC = re.compile(r"[\d.,+-]*")
 _SUMMARY = re.compile(
@@ -31,20 +30,20 @@ _SUMMARY = re.compile(
 
 @dataclass
 class Cells:
-    """A table as text: column names, row numbers in the file, and cells."""
+    """A table as text: column names, a file's cells, and which rows are patients."""
 
     names: list[str]
-    row_numbers: np.ndarray
-    blocks: list[np.ndarray]
+    cells: np.ndarray
+    rows: np.ndarray
 
-    def column(self, j: int) -> list[str]:
-        """List the cells of one column."""
-        return list(chain.from_iterable(block[j].tolist() for block in self.blocks))
+    @property
+    def row_numbers(self) -> np.ndarray:
+        """The patients' rows as a spreadsheet numbers them."""
+        return self.rows + 1
 
-    def row(self, i: int) -> list[str]:
-        """List the cells of one row."""
-        block, place = divmod(i, self.blocks[0].shape[1])
-        return self.blocks[block][:, place].tolist()
+    def column(self, j: int) -> np.ndarray:
+        """Return the patients' cells in one column."""
+        return self.cells[self.rows, j]
 
     def find(self, name: str) -> int:
         """Locate a column, ignoring letter case unless that decides."""
@@ -80,10 +79,9 @@ def matching(pattern: str, names: Iterable[str]) -> list[str]:
     return fnmatch.filter(filter(None, names), re.sub(r"[\[?]", r"[\g<0>]", pattern))
 
 
-def read_grid(source: SheetRows, expected: Collection[str]) -> Cells:
+def read_grid(sheet: Sheet, expected: Collection[str]) -> Cells:
     """Find the header, which should hold an `expected` name, and the patients."""
-    rows = iter(source)
-    top = list(islice(rows, SEARCHED_ROWS))
+    top = list(islice(sheet, SEARCHED_ROWS))
     if not top:
         raise DataError("the file is empty.")
     tidied = [[tidy(cell) for cell in row] for _, row in top]
@@ -92,28 +90,13 @@ def read_grid(source: SheetRows, expected: Collection[str]) -> Cells:
     names = _column_names(header)
     below = [row for row in tidied[start + 1 :] if row != names]
     described = top[start + 1 :][: count_descriptions(names, below)]
-    ragged = source.separator is None  # workbooks do not store empty cells
     # Joined exports repeat their header, and what stands with it.
     skipped = [row for _, row in top[:start] if is_comment(row)]
     skipped += [row for _, row in described]
-    body = _even_rows(chain(top[start + 1 :], rows), header, skipped, ragged)
-
-    numbers: list[int] = []
-    blocks = []
-    while True:
-        # One flat list, since the garbage collector would search a list for each row.
-        cells: list[str] = []
-        for number, row in islice(body, _CELLS_PER_BLOCK // len(names)):
-            numbers.append(number)
-            cells += row
-        if not cells:
-            break
-        check_size(len(numbers), len(names), len(numbers) * len(names))
-        # Packed strings take a quarter of the memory of Python's.
-        blocks.append(np.array(cells, dtype="T").reshape(-1, len(names)).T)
-    if not numbers:
+    rows = _patient_rows(sheet, header, skipped)
+    if not len(rows):
         raise DataError(f"there are no rows below the header in row {header[0]}.")
-    grid = Cells(names, np.array(numbers), blocks)
+    grid = Cells(names, sheet.cells[:, : len(names)], rows)
     _refuse_summary_row(grid)
     return grid
 
@@ -169,34 +152,35 @@ def _column_names(header: Row) -> list[str]:
     return names
 
 
-def _even_rows(
-    rows: Iterator[Row], header: Row, skipped: list[list[str]], ragged: bool
-) -> Iterator[Row]:
-    """Give every row the header's width, unless cells may have slipped."""
-    names = header[1]
+def _patient_rows(sheet: Sheet, header: Row, skipped: list[list[str]]) -> np.ndarray:
+    """Locate the patients below the header, unless their cells may have slipped."""
+    start, names = header
     width = len(names)
     needed = max(j for j, name in enumerate(names, 1) if name.strip())
-    for number, row in rows:
-        if row in skipped:
-            continue
-        if len(row) != width:
-            if not ragged and (len(row) < needed or "".join(row[width:]).strip()):
-                raise DataError(
-                    f"the header in row {header[0]} has {width} cells, but row "
-                    f"{number} has {len(row)}. Look for a note, a lost or extra "
-                    f"separator, or a cut in the row that starts with {row[0][:40]!r}."
-                )
-            row = row[:width] + [""] * (width - len(row))
-        if row != names and any(row):
-            yield number, row
+    kept = np.arange(len(sheet.cells)) >= start
+    # Only a row's width or first cell can give cause for a closer look.
+    firsts = {"", *(row[0].strip() for row in [names, *skipped])}
+    doubtful = np.array([cell.strip() in firsts for cell in sheet.cells[:, 0]])
+    for i in np.flatnonzero(kept & (doubtful | (sheet.widths != width))).tolist():
+        row, even = sheet.row(i), sheet.cells[i, :width].tolist()
+        if row in skipped or not "".join(row).strip():
+            kept[i] = False
+        elif sheet.separator and (len(row) < needed or "".join(row[width:]).strip()):
+            raise DataError(
+                f"the header in row {start} has {width} cells, but row {i + 1} has "
+                f"{len(row)}. Look for a note, a lost or extra separator, or a cut in "
+                f"the row that starts with {row[0][:40]!r}."
+            )
+        else:
+            kept[i] = even != names and any(even)
+    return np.flatnonzero(kept)
 
 
 def _refuse_summary_row(grid: Cells) -> None:
     # A mean is often followed by further rows, such as SD and range.
-    for row in range(
-        max(len(grid.row_numbers) - _SUMMARY_ROWS, 0), len(grid.row_numbers)
-    ):
-        j, label = next((j, cell) for j, cell in enumerate(grid.row(row)) if cell)
+    for row in range(len(grid.rows))[-_SUMMARY_ROWS:]:
+        cells = enumerate(grid.cells[grid.rows[row]])
+        j, label = next((j, cell) for j, cell in cells if cell)
         if not _SUMMARY.fullmatch(label.strip()):
             continue
         # "Total" is also an extent of resection, but then not among IDs or numbers.

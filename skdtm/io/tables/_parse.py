@@ -22,6 +22,7 @@ from skdtm.io.tables._cells import (
 from skdtm.io.tables._layout import Cells
 
 _MAX_UNIFIED = 100
+_SAMPLED_CELLS = 500_000
 _OTHER = {".": ",", ",": "."}
 _ASCII = str.maketrans("０１２３４５６７８９．，−–’", "0123456789.,--'")
 _NUMBER = {
@@ -58,11 +59,11 @@ class Parser:
 
     def parse(self, j: int, missing: Collection[str]) -> Any:
         """Read a column as the type that all its cells share."""
-        cells = self.grid.column(j)
-        if not missing and self._is_plain(cells):
-            return _narrow(np.array([cell or "nan" for cell in cells], dtype=float))
+        codes, distinct = pd.factorize(self.grid.column(j))
+        if not missing and self._is_plain(distinct.tolist()):
+            distinct[distinct == ""] = "nan"
+            return _narrow(distinct.astype(float))[codes]
 
-        codes, distinct = pd.factorize(np.array(cells, dtype=object))
         texts = [tidy(cell) for cell in distinct]
         absent = {code.casefold() for code in missing}
         absent_numbers = {_number(code, ".") for code in missing} - {None}
@@ -138,7 +139,8 @@ class Parser:
     @cached_property
     def _table_mark(self) -> str | None:
         """The decimal mark that the table's unambiguous numbers use, if any."""
-        sample = self.grid.blocks[0].ravel().tolist()
+        rows = self.grid.rows[: _SAMPLED_CELLS // len(self.grid.names)]
+        sample = self.grid.cells[rows].ravel().tolist()
         votes = Counter(map(_shown_mark, {cell.strip() for cell in sample}))
         if votes[","] and (self.separator == ";" or votes[","] > votes["."]):
             return ","

@@ -1,91 +1,94 @@
-"""The rows of an xlsx workbook, as the text that a CSV file would hold."""
+"""One sheet of a workbook, as the text that a CSV file would hold."""
 
-import re
-from collections import defaultdict
-from collections.abc import Collection, Iterator
-from datetime import datetime
+import zipfile
+from collections.abc import Collection
+from contextlib import closing
 from pathlib import Path
-from typing import Any
-from xml.etree.ElementTree import ParseError
 
-import openpyxl
-from openpyxl.utils import column_index_from_string
+import numpy as np
+from python_calamine import CalamineWorkbook, CellError, SheetVisibleEnum, load_workbook
 
 from skdtm.exceptions import DataError, listing
 from skdtm.io.tables._cells import tidy
+from skdtm.io.tables._sheet import (
+    SEARCHED_ROWS,
+    Sheet,
+    cell_text,
+    check_bytes,
+    check_size,
+)
 
-_MERGE = re.compile(rb'mergeCell ref="([A-Z]{1,3})(\d+):[A-Z]{1,3}(\d+)"')
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
 
-def workbook_rows(
-    path: Path, sheet: str | None, expected: Collection[str], depth: int, decimal: str
-) -> Iterator[list[str]]:
-    """Yield all rows of `sheet`, or of the one with `expected` in `depth` rows."""
-    try:
-        with path.open("rb") as stream:
-            book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
-            for page in book.worksheets:
-                page.reset_dimensions()  # some programs store wrong ones
-            page = _choose_sheet(book, sheet, expected, depth)
-            rows = ([_cell_text(c, decimal) for c in row] for row in page.iter_rows())
-            yield from _fill_merged(rows, page)
-    except (KeyError, ParseError) as error:
-        raise DataError(f"this is not a whole xlsx workbook ({error}).") from None
+def read_workbook(
+    path: Path, name: str | None, expected: Collection[str], decimal: str
+) -> Sheet:
+    """Read the sheet of this name, or else the first with the `expected` columns."""
+    suffix = path.suffix.lower()
+    if suffix != ".xls":
+        with zipfile.ZipFile(path) as archive:
+            check_bytes(sum(member.file_size for member in archive.infolist()))
+    with load_workbook(path) as book:
+        name = _choose_sheet(book, name, expected)
+        page = book.get_sheet_by_name(name, load_merged_cells=suffix != ".ods")
+    if page.end is None:
+        raise DataError(f"the sheet {name!r} is empty.")
+    check_size(page.end[0] + 1, page.end[1] + 1)
+    rows = page.to_python(skip_empty_area=False, preserve_errors=True)
+    if suffix in (".xlsx", ".xlsm"):
+        for j, digits in _padded_columns(path, name).items():
+            for row in rows:
+                if isinstance(number := row[j], float) and number % 1 == 0:
+                    row[j] = f"{number:0{digits}.0f}"
+    cells = np.array([[_text(v, decimal) for v in row] for row in rows], dtype=object)
+    # A cell that is merged downwards counts for each row that holds anything.
+    for (first, j), (last, _) in page.merged_cell_ranges if suffix != ".ods" else ():
+        covered = cells[first : last + 1, j:]
+        if covered.size:
+            covered[cells[first : last + 1].any(axis=1), 0] = cells[first, j]
+    widths = ((cells != "") * np.arange(1, cells.shape[1] + 1)).max(axis=1)
+    return Sheet(cells, widths)
+
+
+def _text(value: object, decimal: str) -> str:
+    return value.value if isinstance(value, CellError) else cell_text(value, decimal)
 
 
 def _choose_sheet(
-    book: Any, name: str | None, expected: Collection[str], depth: int
-) -> Any:
-    if name is None:
-        shown = [page for page in book.worksheets if page.sheet_state == "visible"]
-        return max(shown or book.worksheets, key=lambda p: _fit(p, expected, depth))
-    if name not in book.sheetnames:
-        raise DataError(f"there is no sheet {name!r}, only {listing(book.sheetnames)}.")
-    return book[name]
-
-
-def _fit(page: Any, expected: Collection[str], depth: int) -> tuple[int, bool]:
-    """Rate a sheet by the expected names near its top, then by holding a table."""
-    top = [
-        {tidy(str(value)).casefold() for value in row if value is not None}
-        for row in page.iter_rows(max_row=depth, values_only=True)
-    ]
+    book: CalamineWorkbook, name: str | None, expected: Collection[str]
+) -> str:
+    names = book.sheet_names
+    if name is not None:
+        if name not in names:
+            raise DataError(f"there is no sheet {name!r}, only {listing(names)}.")
+        return name
     wanted = {tidy(name).casefold() for name in expected}
-    named = max((len(wanted & row) for row in top), default=0)
-    return named, sum(len(row) > 1 for row in top) > 1
 
-
-def _fill_merged(rows: Iterator[list[str]], page: Any) -> Iterator[list[str]]:
-    """Repeat a cell that is merged downwards in each row that it covers."""
-    # When it streams a sheet, openpyxl leaves out the merges, which come last.
-    with page._get_source() as source:
-        merges = _MERGE.findall(source.read())
-    starts = defaultdict(list)
-    for letters, first, last in merges:
-        column = column_index_from_string(letters.decode()) - 1
-        starts[int(first)].append((column, int(last)))
-    covering: list[tuple[int, int, str]] = []
-    for number, row in enumerate(rows, 1):
-        covering = [merge for merge in covering if merge[1] >= number]
-        for column, _, text in covering if any(row) else ():
-            row += [""] * (column + 1 - len(row))
-            row[column] = text
-        covering += [
-            (j, last, row[j]) for j, last in starts.pop(number, ()) if j < len(row)
+    def fit(name: str) -> tuple[int, bool]:
+        """Rate a sheet by the expected names near its top, then by holding a table."""
+        page = book.get_sheet_by_name(name, load_merged_cells=False)
+        top = [
+            {tidy(cell_text(value)).casefold() for value in row} - {""}
+            for row in page.to_python(nrows=SEARCHED_ROWS)
         ]
-        yield row
+        named = max((len(wanted & row) for row in top), default=0)
+        return named, sum(len(row) > 1 for row in top) > 1
+
+    visible = SheetVisibleEnum.Visible
+    shown = [page.name for page in book.sheets_metadata if page.visible == visible]
+    return shown[0] if len(shown) == 1 else max(shown or names, key=fit)
 
 
-def _cell_text(cell: Any, decimal: str) -> str:
-    value = cell.value
-    if value is None:
-        return ""
-    if isinstance(value, datetime):
-        return value.isoformat(" ").removesuffix(" 00:00:00")
-    if isinstance(value, bool) or not isinstance(value, int | float):
-        return str(value)
-    if value % 1:
-        return repr(value).replace(".", decimal)
-    # The format 000 is how a spreadsheet shows the number 7 as the ID 007.
-    padded = re.fullmatch("0+", cell.number_format)
-    return f"{int(value):0{padded.end() if padded else 1}d}"
+def _padded_columns(path: Path, name: str) -> dict[int, int]:
+    """Count the digits of columns whose format, such as 000, shows the ID 7 as 007."""
+    import openpyxl  # slow to import, but calamine gives no formats
+
+    with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book:
+        book[name].reset_dimensions()  # some programs store wrong ones
+        return {
+            cell.column - 1: len(cell.number_format)
+            for row in book[name].iter_rows(max_row=2 * SEARCHED_ROWS)
+            for cell in row
+            if isinstance(cell.value, int) and set(cell.number_format) == {"0"}
+        }

@@ -1,3 +1,4 @@
+import csv
 import gzip
 import io
 import zipfile
@@ -7,10 +8,12 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+import xlwt
 
-from skdtm.exceptions import DataError, DataWarning
+from skdtm.exceptions import DataError
 from skdtm.io import read_table
-from skdtm.io.tables import _text_rows as _rows
+from skdtm.io.tables import _sheet
+from skdtm.io.tables._delimited import split_cells
 from skdtm.preprocessing._encoder import TableEncoder
 
 CLEAN = """\
@@ -59,6 +62,7 @@ def zipped(members):
 def workbook():
     book = openpyxl.Workbook()
     book.active.append(["Exported from the registry"])
+    book.create_sheet("empty")
     page = book.create_sheet("patients")
     page.append(["Stroke cohort"])
     page.append([])
@@ -105,7 +109,6 @@ SAVINGS = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:.*read as Windows-1252")
 @pytest.mark.parametrize("saving", SAVINGS)
 def test_every_saving_gives_the_clean_table(read, saving):
     assert_clean(read(SAVINGS[saving]))
@@ -116,6 +119,31 @@ def test_packed_files_and_workbooks(read):
     assert_clean(read(zipped({"t.csv": CLEAN, "__MACOSX/._t.csv": "x"}), "t.ZIP"))
     assert_clean(read(saved(workbook()), "t.xlsx"))
     assert_clean(read(saved(workbook()), "t.xlsx", sheet="patients", decimal=","))
+
+
+def test_old_and_open_workbooks(tmp_path):
+    book = xlwt.Workbook()
+    page = book.add_sheet("patients")
+    for (i, j), cell in np.ndenumerate(np.vstack([EXPECTED.columns, EXPECTED])):
+        page.write(i + 2, j + 1, None if pd.isna(cell) else cell)
+    book.save(tmp_path / "t.xls")
+    EXPECTED.to_excel(
+        tmp_path / "t.ods", engine="odf", index=False, startrow=2, startcol=1
+    )
+    for name in ("t.xls", "t.ods"):
+        assert_clean(table := read_table(tmp_path / name))
+        assert table.index.tolist() == [4, 5, 6, 7]
+
+
+def test_a_workbooks_errors_show_and_its_margin_does_not(read):
+    book = workbook()
+    book["patients"]["D4"], book["patients"]["J5"] = "#DIV/0!", "ask the ward"
+    table = read(saved(book), "t.xlsx")
+    assert list(table) == list(EXPECTED)
+    assert table.loc[4, "bmi"] == "#DIV/0!"
+    book["patients"]["XFD1048576"] = "far out"
+    with pytest.raises(DataError, match="limit"):
+        read(saved(book), "t.xlsx")
 
 
 def test_a_merged_cell_counts_for_each_of_its_rows(read):
@@ -132,15 +160,28 @@ def test_other_scripts(read, word):
     assert read(text.encode("gb18030"), encoding="gb18030")["site"].iloc[-1] == word
 
 
-@pytest.mark.filterwarnings("error")
-def test_an_assumed_code_page_is_announced_where_it_matters(read):
+def test_another_code_page_is_read_by_its_name(read):
     data = "age;site\n70;Москва\n".encode("cp1251")
-    with pytest.warns(DataWarning, match="'Ìîñêâà'.*Windows-1252.*give its encoding"):
-        read(data)
     assert read(data, encoding="cp1251")["site"].item() == "Москва"
-    assert read(data, columns=["age"])["age"].item() == 70
-    with pytest.raises(DataError, match=r"no column 'пол'.*give its encoding"):
-        read("age;пол\n70;1\n".encode("cp1251"), columns=["пол"])
+    with pytest.raises(DataError, match="cannot be read as text"):
+        read(data, encoding="utf-8")
+
+
+@pytest.mark.parametrize("separator", [",", "\t", " ", "^", "§"])
+def test_cells_are_those_of_the_csv_module(separator):
+    random = np.random.default_rng(0)
+    pieces = ["a", " ", "\n", '"q"', '""', 'b"', '"x,\n y"', separator, separator]
+    for _ in range(100):
+        text = "".join(random.choice(pieces, 30)) + "\n"
+        lines = io.StringIO(text + "end")
+        *rows, last = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        if last != ["end"]:
+            with pytest.raises(DataError, match=f"row {len(rows) + 1} opens a quot"):
+                split_cells(text, separator)
+        else:
+            sheet = split_cells(text, separator)
+            found = [sheet.row(i) for i in range(len(sheet.cells))]
+            assert found == [row or [""] for row in rows]
 
 
 @pytest.mark.parametrize("header", ["id,,sex", "id,2019,2020"])
@@ -226,10 +267,13 @@ def test_doubtful_files_name_the_place(read, content, message):
     [
         (gzip.compress(CLEAN.encode())[:-20], "t.csv.gz", "cannot be read"),
         (zipped({"a.csv": "", "b.csv": ""}), "t.zip", "one table.*a.csv, b.csv"),
-        (zipped({"a.csv": ""}), "t.xlsx", "not a whole xlsx"),
-        (b"", "t.xls", "Save it as xlsx"),
+        (zipped({"a.csv": ""}), "t.xlsx", "cannot be read"),
+        (b"a,b", "t.xls", "cannot be read"),
+        (b"a,b", "t.sav", "cannot be read"),
+        (b"a,b", "t.dta", "cannot be read"),
+        (b"", "t.rds", "Save it as xlsx"),
     ],
-    ids=["cut", "two tables", "no workbook", "xls"],
+    ids=["cut", "two tables", "no workbook", "xls", "sav", "dta", "rds"],
 )
 def test_damaged_and_foreign_files(read, content, name, message):
     with pytest.raises(DataError, match=message):
@@ -252,7 +296,7 @@ def test_stray_cells_and_dates_are_named_when_used(read):
 @pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_CELLS", "MAX_ROWS", "MAX_COLUMNS"])
 def test_limits(read, monkeypatch, limit):
     text = ",".join(f"c{j}" for j in range(1001)) + "\n" + ("1," * 1000 + "1\n") * 1001
-    monkeypatch.setattr(_rows, limit, 10_000 if limit == "MAX_BYTES" else 1000)
+    monkeypatch.setattr(_sheet, limit, 10_000 if limit == "MAX_BYTES" else 1000)
     for name, packed in [
         ("t.gz", gzip.compress(text.encode())),
         ("t.zip", zipped({"t": text})),
