@@ -1,7 +1,6 @@
 """How much of each voxel of a map lies in each region of an atlas or a mask."""
 
 import math
-import os
 from collections.abc import Hashable
 from dataclasses import dataclass
 from itertools import product
@@ -12,13 +11,10 @@ import pandas as pd
 from nibabel.affines import apply_affine, from_matvec
 from scipy import ndimage, sparse
 
-from skdtm.exceptions import DataError, ScanError
+from skdtm.exceptions import DataError
 from skdtm.io import (
     ScanStack,
-    Source,
     Volume,
-    explained,
-    read_voxels,
     resample,
     stretch,
 )
@@ -39,19 +35,17 @@ class LabelImage:
     """An atlas, a segmentation or a mask, placed on one patient's grid."""
 
     def __init__(self, cell: Any, stack: ScanStack, row: int) -> None:
-        self.name = f" {cell}" if isinstance(cell, str | os.PathLike) else ""
-        scan = stack._first(row)
-        try:
-            self.source = Source(cell)
-            self.source.check_meets(scan.source.header)
-        except ScanError as error:
-            raise ScanError(f"The label image{self.name}: {error}.") from error
+        placed = stack.place(row, cell)
+        self.source, self.to_labels, self.read = (
+            placed.source,
+            placed.to_labels,
+            placed.read,
+        )
         self.grid = stack.grid.shape
-        self.to_labels = self.source.follow(scan.source.header, scan.to_scan)
 
     def covered(self) -> np.ndarray:
         """Return the part of each voxel of the grid where the image is not zero."""
-        inside = self._read() != 0
+        inside = self.read() != 0
         if not inside.any():
             return np.zeros(self.grid)
         (box,) = ndimage.find_objects(inside.view(np.uint8))
@@ -65,7 +59,7 @@ class LabelImage:
         origin = self.source.state, self.to_labels.tobytes(), self.grid
         if earlier is not None and earlier.origin == origin:
             return earlier
-        voxels = self._read()
+        voxels = self.read()
         codes, labels = pd.factorize(voxels.ravel("F"))
         if (labels != labels.round()).any():
             raise DataError(
@@ -83,14 +77,6 @@ class LabelImage:
             rows[0] = sparse.coo_array(rest[None])
         shares = sparse.vstack(list(rows.values()), "csr", float)
         return Regions(list(rows), (shares / shares.sum(0)).tocsr(), origin)
-
-    def _read(self) -> np.ndarray:
-        try:
-            with explained():
-                stored, slope, shift = read_voxels(self.source.scan, self.source.header)
-        except ScanError as error:
-            raise ScanError(f"The label image{self.name}: {error}.") from error
-        return np.nan_to_num(stored.astype(float) * slope + shift, copy=False)
 
     def _cover(self, inside: np.ndarray, box: tuple[slice, ...]) -> sparse.coo_array:
         """Average a region, given within its box, over each voxel of the grid."""

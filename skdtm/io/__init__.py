@@ -13,10 +13,8 @@ from skdtm.io.scans._cells import is_scan_column as is_scan_column
 from skdtm.io.scans._cells import scan_column
 from skdtm.io.scans._cells import scan_key as scan_key
 from skdtm.io.scans._formats import explained as explained
-from skdtm.io.scans._formats import read_voxels as read_voxels
 from skdtm.io.scans._grid import Grid as Grid
 from skdtm.io.scans._grid import stretch as stretch
-from skdtm.io.scans._loader import AUTO_VOXELS as AUTO_VOXELS
 from skdtm.io.scans._loader import ScanLoader
 from skdtm.io.scans._normalize import Scaling as Scaling
 from skdtm.io.scans._resample import resample as resample

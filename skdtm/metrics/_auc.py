@@ -216,8 +216,7 @@ def check_binary(
 def declared_positions(y: Any, classes: Any) -> np.ndarray:
     """Return the positions that put `classes` in any order that `y` declares."""
     dtype: Any = getattr(y, "dtype", None)
-    # An ordered categorical of pandas, or an Enum of Polars.
-    if not getattr(dtype, "ordered", type(dtype).__name__ == "Enum"):
+    if not getattr(dtype, "ordered", False):
         return np.arange(len(classes))
     places = pd.Index(list(dtype.categories)).get_indexer(classes)
     if (places < 0).any():

@@ -1,6 +1,5 @@
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from matplotlib.figure import Figure
 
@@ -18,7 +17,6 @@ WORDS = ["survived", "died"]
     [
         pd.Series(pd.Categorical.from_codes(EVENT, WORDS, ordered=True)),
         pd.Categorical.from_codes(EVENT, [2, 1], ordered=True),
-        pl.Series(np.take(WORDS, EVENT), dtype=pl.Enum(WORDS)),
     ],
 )
 def test_the_event_is_the_last_declared(y):
