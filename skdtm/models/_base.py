@@ -169,7 +169,7 @@ class NetworkEstimator(BaseEstimator):
             self._finish(ensemble, cohort)
             self.validation_masks_ = cohort.masks
         if not cohort.n_absent:  # a few new patients show no spread
-            found = importances(ensemble, cohort.rows, self._input_columns())
+            found = importances(ensemble, cohort, self._input_columns())
             shares = found.reindex(cohort.frame.columns, fill_value=0).to_numpy()
             self.feature_importances_ = shares / (shares.sum() or 1)
         self.seen_ = [*self.seen_[: cohort.n_absent], cohort.record()]

@@ -44,6 +44,8 @@ class TrainingCohort:
         For each inner split, its validation rows and both of its sides.
     oversampling : ndarray or 1
         The factor by which a sampler has changed the size of each class.
+    features : Tensor of shape (members, rows, features), optional
+        What the trained backbones make of the scans, once that is known.
     """
 
     frame: pd.DataFrame
@@ -60,6 +62,7 @@ class TrainingCohort:
     masks: np.ndarray = field(default_factory=lambda: np.zeros((0, 0), bool))
     divisions: list[Division] = field(default_factory=list)
     oversampling: Any = 1
+    features: Any = None
 
     def seed(self) -> int:
         """Draw a seed for one network."""

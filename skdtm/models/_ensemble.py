@@ -92,6 +92,10 @@ class Ensemble:
             networks = [_Probe(network, work) for network in networks]
         return predict_latents(networks, rows, self.batch_size).cpu().double()
 
+    def features(self, rows: Rows) -> Tensor:
+        """Give what each member's backbone makes of the scans."""
+        return self.map(rows, lambda network, batch: network.backbone(batch["image"]))
+
     def average(self, values: Tensor) -> Tensor:
         """Average over the first axis, which is the members."""
         return torch.tensordot(torch.tensor(self.weights), values, dims=1)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import cast
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from skdtm.models._cohort import TrainingCohort
 from skdtm.models._ensemble import Ensemble
 from skdtm.models.exact._newton import LinearFit
 from skdtm.models.exact._ridge import Solver
-from skdtm.nn import TransformationNetwork, log_likelihood
+from skdtm.nn import TransformationNetwork, log_likelihood, one_thread
 
 MIN_GAP = 0.01  # softplus has no gradient left at a gap of zero
 
@@ -74,21 +74,20 @@ class Member:
         return targets
 
 
+@torch.no_grad()
+@one_thread()
 def members_of(ensemble: Ensemble, cohort: TrainingCohort) -> list[Member]:
     """Run the heads of each member on all training rows."""
-    widths: dict[str, int] = {}
-
-    def run(network: Any, batch: dict[str, Tensor]) -> Tensor:
-        image = batch["image"]
-        features = None if image is None else network.backbone(image)
-        outputs = network.outputs(features, batch["table"])
-        widths.update({name: x.shape[1] for name, x in outputs.items()})
-        return torch.cat(list(outputs.values()), dim=1)
-
-    members = []
-    for net, joined in zip(ensemble.nets, ensemble.map(cohort.rows, run), strict=True):
-        outputs = dict(zip(widths, joined.split([*widths.values()], 1), strict=True))
-        members.append(Member(net.module_, outputs, cohort.rows, cohort.solver))
+    networks, rows = ensemble.place(cohort.rows)
+    if cohort.scans:
+        cohort.features = ensemble.features(cohort.rows)
+    table, members = rows.inputs["table"], []
+    for number, network in enumerate(cast(list[TransformationNetwork], networks)):
+        features = cohort.features[number].to(table) if cohort.scans else None
+        outputs = {
+            k: x.cpu().double() for k, x in network.outputs(features, table).items()
+        }
+        members.append(Member(network, outputs, cohort.rows, cohort.solver))
     return members
 
 

@@ -42,6 +42,16 @@ def test_telling_scans_keep_their_weight():
     assert model.feature_importances_.argmax() == 3
 
 
+def test_a_channel_that_all_patients_share_has_no_importance():
+    X, latent = cohort(100, 1, signal=12)
+    X["template"] = scan_column(
+        np.tile(np.arange(144.0).reshape(6, 6, 4), (100, 1, 1, 1))
+    )
+    model = small(max_epochs=2).set_params(image=["template", "scan"])
+    _, scan, template = model.fit(X, latent > 0).feature_importances_
+    assert scan > 100 * template
+
+
 @pytest.mark.parametrize("kind", ["binary", "ordinal", "survival"])
 def test_linear_terms_are_the_best_for_all_training_rows(kind):
     X, latent = cohort(200, 3, signal=8)
