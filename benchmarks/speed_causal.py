@@ -75,7 +75,7 @@ def race(n_patients, epochs, targets, small=False):
 
 if __name__ == "__main__":
     if arguments(__doc__).small:
-        race(300, 2, {2: 2}, small=True)
+        race(300, 2, {2: 1.5}, small=True)
     else:
-        race(2310, 10, {1: 1.7, 5: 3})
-        race(10_000, 10, {1: 1.7})
+        race(2310, 10, {1: 1.5, 5: 1.5})
+        race(10_000, 10, {1: 1.5})
