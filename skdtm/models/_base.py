@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils import Tags, check_consistent_length, check_random_state
 from sklearn.utils.validation import check_is_fitted
-from torch import Tensor, nn
+from torch import Tensor
 
 from skdtm._training import (
     Division,
@@ -21,7 +21,6 @@ from skdtm._training import (
     Rows,
     Schedule,
     TrainingNet,
-    check_names,
     prediction_device,
     resolve_device,
     seeded,
@@ -31,11 +30,11 @@ from skdtm._validation import check_sample_weight
 from skdtm.exceptions import DataError
 from skdtm.io import ScanLoader
 from skdtm.models._cohort import TrainingCohort
-from skdtm.models._description import Description
+from skdtm.models._description import Description, describe
 from skdtm.models._ensemble import Ensemble, Task, train_all
 from skdtm.models._genes import find_genes
 from skdtm.models._importance import importances
-from skdtm.models._parameters import CONSTRAINTS, known_names, restructures
+from skdtm.models._parameters import CONSTRAINTS, check_nested, restructures
 from skdtm.models._scans import ScanInputs
 from skdtm.models._unusual import InputCheck, Usual
 from skdtm.models._view import ModelView, with_scans
@@ -173,12 +172,7 @@ class NetworkEstimator(BaseEstimator):
             self._finish(ensemble, cohort)
             self.validation_masks_ = cohort.masks
         if not cohort.n_absent:  # a few new patients show no spread
-            if frozen := self.scans_ and self.scans_.frozen:
-                # Held-out scores do not tell the columns apart.
-                cohort.rows.inputs["scores"] = frozen.scores(cohort.described)
-            found = importances(ensemble, cohort, self._input_columns())
-            shares = found.reindex(cohort.frame.columns, fill_value=0).to_numpy()
-            self.feature_importances_ = shares / (shares.sum() or 1)
+            self.feature_importances_ = importances(ensemble, cohort, self.scans_)
         before = self.usual_ if cohort.n_absent else None
         self.usual_ = self._input_check().learn(cohort.frame, before)
         self.seen_ = [*self.seen_[: cohort.n_absent], cohort.record()]
@@ -265,22 +259,8 @@ class NetworkEstimator(BaseEstimator):
             frame = as_frame(blank, X, reset=True)
             require_columns(frame, self._fit_only_columns())
             names, scans = frame.columns, blank._find_scans(frame)
-        images, mask = (scans.columns, scans.mask_column) if scans else ([], None)
-        others = {*images, mask, *self._fit_only_columns()}
-        return Description(
-            outcome=self._outcome,
-            scans=list(images),
-            mask=mask,
-            table=[name for name in names if name not in others],
-            fit_only=self._fit_only_columns(),
-            needs_scans=not (scans and scans.optional),
-            has_network=bool(scans and not scans.frozen) or self._trains_on_the_table(),
-            loader=scans.loader if scans else None,
-            frozen=scans.frozen.name if scans and scans.frozen else None,
-            needs_every_scan=bool(scans and not (scans.optional or scans.partial)),
-            readings=scans.readings if scans and X is None else {},
-            read_scans=scans.fit if scans and X is not None else None,
-        )
+        parts = self._outcome, self._fit_only_columns(), self._trains_on_the_table()
+        return describe(names, scans, *parts, fitted=X is None)
 
     @property
     def validation_mask_(self) -> np.ndarray:
@@ -426,14 +406,6 @@ class NetworkEstimator(BaseEstimator):
             inputs["scores"] = scans.frozen.scores(scans.features(frame, self.device))
         return Rows(inputs)
 
-    def _input_columns(self) -> dict[str, Sequence[str]]:
-        """Name the user's column behind each column or channel of each input."""
-        return {
-            "table": self.encoder_.columns_,
-            "image": self.scans_.channels() if self.scans_ else [],
-            "genes": self.gene_inputs_.columns if self.gene_inputs_ else [],
-        }
-
     # Training
 
     def _divide(self, cohort: TrainingCohort) -> None:
@@ -487,26 +459,6 @@ class NetworkEstimator(BaseEstimator):
 
     def _new_network(self) -> Network:
         return self._build_network(**under("module", self._nested))
-
-    def _backbone(self, default: Callable[..., Any]) -> tuple[nn.Module | None, int]:
-        """Give a new backbone and its number of features; `default` builds our own."""
-        given = getattr(self, "backbone", None)
-        if self.scans_ is None:
-            return None, 0
-        if self.scans_.frozen:
-            return None, len(self.scans_.frozen.biases[0])
-        if isinstance(given, nn.Module):
-            return self.scans_.adopt(given)
-        options = {"filters": given} if isinstance(given, list | tuple) else {}
-        backbone = default(len(self.scans_.channels()), **options)
-        return backbone, backbone.out_features
-
-    def _augmenter(self, default: Any) -> Any:
-        given, settings = (
-            getattr(self, "augment", False),
-            under("augment", self._nested),
-        )
-        return self.scans_ and self.scans_.augmenter(given, default, settings)
 
     def _ensemble(self, nets: list[TrainingNet] | None = None) -> Ensemble:
         """Gather the fitted members, or give new ones equal weights."""
@@ -574,14 +526,8 @@ class NetworkEstimator(BaseEstimator):
     def _check_nested(self, names: Any) -> None:
         if names:
             own = super().get_params(deep=False)
-            if isinstance(own.get("criterion"), nn.Module) and under(
-                "criterion", dict.fromkeys(names)
-            ):
-                raise ValueError(
-                    "criterion__* needs a class as criterion, not an instance."
-                )
-            known = known_names(own, self._network, self._criterion(), self._schedule)
-            check_names(type(self).__name__, names, known)
+            parts = self._network, self._criterion(), self._schedule
+            check_nested(type(self).__name__, names, own, *parts)
 
     def _criterion(self) -> Any:
         """Give the criterion, or its class, that ``criterion__*`` would set."""

@@ -1,11 +1,12 @@
 """What a model says of itself to studies, commands and explainers."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 import pandas as pd
 
 from skdtm.io import Grid, Scaling, ScanLoader
+from skdtm.models._scans import ScanInputs
 
 __all__ = ["Description"]
 
@@ -56,3 +57,30 @@ class Description:
     needs_every_scan: bool = False
     readings: Mapping[str, tuple[Grid, Scaling]] = field(default_factory=dict)
     read_scans: Callable[[pd.DataFrame], None] | None = field(default=None, repr=False)
+
+
+def describe(
+    names: Iterable[str],
+    scans: ScanInputs | None,
+    outcome: str,
+    fit_only: list[str],
+    trains_on_the_table: bool,
+    fitted: bool,
+) -> Description:
+    """Sort the columns of X by their part in a model."""
+    images, mask = (scans.columns, scans.mask_column) if scans else ([], None)
+    others = {*images, mask, *fit_only}
+    return Description(
+        outcome=outcome,
+        scans=list(images),
+        mask=mask,
+        table=[name for name in names if name not in others],
+        fit_only=fit_only,
+        needs_scans=not (scans and scans.optional),
+        has_network=bool(scans and not scans.frozen) or trains_on_the_table,
+        loader=scans.loader if scans else None,
+        frozen=scans.frozen.name if scans and scans.frozen else None,
+        needs_every_scan=bool(scans and not (scans.optional or scans.partial)),
+        readings=scans.readings if scans and fitted else {},
+        read_scans=scans.fit if scans and not fitted else None,
+    )

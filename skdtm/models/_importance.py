@@ -10,13 +10,30 @@ from torch import Tensor
 from skdtm._training import without_tf32
 from skdtm.models._cohort import TrainingCohort
 from skdtm.models._ensemble import Ensemble
+from skdtm.models._scans import ScanInputs
 from skdtm.nn import one_thread
 
 _MAX_ROWS, _MAX_SCANS, _MAX_SWAPS = 256, 48, 12
 
 
-@one_thread()
 def importances(
+    ensemble: Ensemble, cohort: TrainingCohort, scans: ScanInputs | None
+) -> np.ndarray:
+    """Give each column of X its share of the effects on the latent."""
+    if scans and scans.frozen:  # held-out scores do not tell the columns apart
+        cohort.rows.inputs["scores"] = scans.frozen.scores(cohort.described)
+    columns = {
+        "table": cohort.encoder.columns_,
+        "image": scans.channels() if scans else [],
+        "genes": cohort.genes.columns if cohort.genes else [],
+    }
+    found = _effects(ensemble, cohort, columns)
+    shares: np.ndarray = found.reindex(cohort.frame.columns, fill_value=0).to_numpy()
+    return shares / (shares.sum() or 1)
+
+
+@one_thread()
+def _effects(
     ensemble: Ensemble, cohort: TrainingCohort, columns: Mapping[str, Sequence[str]]
 ) -> pd.Series:
     """Measure the standard deviation, over patients, of each column's effect.

@@ -1,13 +1,13 @@
 """The parameters that all estimators share, and skorch's nested ones."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from numbers import Integral, Real
 from os import PathLike
 from typing import Any
 
 from torch import nn
 
-from skdtm._training import Schedule, named_callbacks, nested_names
+from skdtm._training import Schedule, check_names, named_callbacks, nested_names
 from skdtm._validation import HasMethods, Interval, Options, StrOptions
 from skdtm.io import GeneGraph
 from skdtm.nn import DISTRIBUTIONS, Augment, Network
@@ -76,13 +76,18 @@ def restructures(old: Mapping[str, Any], new: Mapping[str, Any]) -> bool:
     )
 
 
-def known_names(
+def check_nested(
+    owner: str,
+    names: Collection[str],
     params: Mapping[str, Any],
     network: type[Network],
     criterion: Any,
     schedule: Schedule,
-) -> list[str]:
-    """List an estimator's own parameters, and the settings of each of its parts."""
+) -> None:
+    """Refuse names that are neither in `params` nor a setting of one of the parts."""
+    given = params.get("criterion")
+    if isinstance(given, nn.Module) and any(x.startswith("criterion__") for x in names):
+        raise ValueError("criterion__* needs a class as criterion, not an instance.")
     parts = {"optimizer": params["optimizer"]}
     if isinstance(criterion, type):
         parts["criterion"] = criterion
@@ -92,4 +97,4 @@ def known_names(
         parts[f"callbacks__{name}"] = callback
     nested = [name for item in parts.items() for name in nested_names(*item)]
     modules = [f"module__{name}" for name in network.settings]
-    return [*params, *nested, *modules, "optimizer__param_groups"]
+    check_names(owner, names, [*params, *nested, *modules, "optimizer__param_groups"])

@@ -1,18 +1,13 @@
-"""A model's scan columns: finding them, reading them, and the network over them."""
+"""A model's scan columns: finding them and reading them."""
 
 import re
-from collections.abc import Callable, Mapping
-from copy import deepcopy
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import dataclass, field
 from numbers import Integral
 from pathlib import PurePath
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-import torch
-from torch import nn
 
 from skdtm.exceptions import DataError, ScanError, listing
 from skdtm.io import (
@@ -28,11 +23,7 @@ from skdtm.models._mean_scan import MAX_SCANS, mean_scan
 from skdtm.models.frozen._backbone import Frozen
 from skdtm.models.frozen._features import Features
 from skdtm.models.frozen._grids import loaders_by_column, require_one_grid
-from skdtm.nn import Augment
 from skdtm.preprocessing import require_columns
-
-# How often training hides one of several sequences, so that a patient may lack it.
-_HIDDEN = 0.15
 
 
 @dataclass
@@ -127,7 +118,7 @@ class ScanInputs:
         self._require_any(frame)
         stack = self.loaders[group].load(*self._cells(frame, group))
         if self.partial and not self.frozen:
-            stack.fill = self._fill
+            stack.fill = self.fill
         return stack
 
     def features(self, frame: pd.DataFrame, device: str) -> list[Features]:
@@ -142,43 +133,8 @@ class ScanInputs:
         lacks = frame[self.columns].map(has_no_scan).to_numpy(dtype=bool)
         return ~(lacks.all(axis=1) if self.partial else lacks.any(axis=1))
 
-    def augmenter(
-        self, given: bool | Augment, default: Augment, settings: Mapping[str, Any]
-    ) -> Callable[..., torch.Tensor] | None:
-        """Resolve the parameters `augment` and ``augment__*`` for this grid."""
-        if self.frozen:
-            return None
-        move = None
-        if given:
-            own = replace(given if isinstance(given, Augment) else default, **settings)
-            move = partial(own, voxel_size=self.loader.grid_.voxel_size)
-        if not self.partial:
-            return move
-        return partial(_hide_sequences, move, self.loader.columns_, self._fill)
-
-    def adopt(self, backbone: nn.Module) -> tuple[nn.Module, int]:
-        """Copy the user's backbone so that it gives features, and count them."""
-        backbone = deepcopy(backbone).cpu().float().eval()
-        shape = (2, len(self.channels()), *self.loader.grid_.shape)
-        try:
-            with torch.no_grad():
-                output = backbone(torch.zeros(shape))
-        except (RuntimeError, ValueError) as error:
-            raise DataError(
-                f"The backbone cannot take a batch of scans of shape {shape}: {error}. "
-                "Match its input channels to `image`, and `image_shape` to its size."
-            ) from error
-        if not isinstance(output, torch.Tensor) or output.ndim not in (2, 5):
-            raise DataError(
-                "The backbone must return one tensor, of shape (n, features) or "
-                "(n, features, x, y, z). Wrap it in a module that does."
-            )
-        if output.ndim == 5:
-            backbone = nn.Sequential(backbone, nn.AdaptiveAvgPool3d(1), nn.Flatten())
-        return backbone, output.shape[1]
-
     @property
-    def _fill(self) -> np.ndarray:
+    def fill(self) -> np.ndarray:
         """The value of a missing channel; a mask of zeros would mean no lesion."""
         return np.where(self.intensities, 0.0, -1.0)
 
@@ -201,23 +157,6 @@ class ScanInputs:
             problem = self.columns[0], "no scan is given; add one or leave the row out"
             error.problems = {int(row): [problem] for row in np.flatnonzero(~has)}
             raise error
-
-
-def _hide_sequences(
-    move: Callable[..., torch.Tensor] | None,
-    owners: list[int],
-    fill: np.ndarray,
-    image: torch.Tensor,
-    generator: torch.Generator,
-) -> torch.Tensor:
-    """Augment a batch, and serve some patients without one of their sequences."""
-    blank = image.new_tensor(fill)[:, None, None, None]
-    lacks = (image == blank).flatten(2).all(2)
-    draws = torch.rand(len(image), 1, generator=generator).to(image.device)
-    hidden = (draws / _HIDDEN * (owners[-1] + 1)).floor() == image.new_tensor(owners)
-    hidden = lacks | (hidden & ~(hidden | lacks).all(1, keepdim=True))
-    image = image if move is None else move(image, generator=generator)
-    return torch.where(hidden[..., None, None, None], blank, image)
 
 
 def _find_scans(frame: pd.DataFrame, named: bool, name: Any) -> str:

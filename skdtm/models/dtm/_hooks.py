@@ -9,6 +9,7 @@ from skdtm._validation import StrOptions
 from skdtm.exceptions import DataError, listing
 from skdtm.models._cohort import TrainingCohort
 from skdtm.models._parameters import CONSTRAINTS
+from skdtm.models._scan_network import build_augmenter, build_backbone
 from skdtm.models._scans import find_column
 from skdtm.models.exact._mixin import LinearTermsMixin
 from skdtm.models.exact._terms import LinearTerms
@@ -40,7 +41,7 @@ class DTMHooks(LinearTermsMixin):
         return LinearTerms.of(cohort, self.distribution, columns)
 
     def _build_network(self: Any, **settings: Any) -> TransformationNetwork:
-        backbone, n_features = self._backbone(ConvBackbone)
+        backbone, n_features = build_backbone(self.scans_, self.backbone, ConvBackbone)
         return TransformationNetwork(
             self._n_coefficients(),
             len(self.encoder_.terms_),
@@ -71,4 +72,4 @@ class DTMHooks(LinearTermsMixin):
         # holds little besides size and place, and large moves would erase the place.
         reach = 0.5 if self._reads_only_masks() else 1
         augment = Augment(shift=0.1 * reach, rotation=10 * reach, probability=1)
-        return self._augmenter(augment)
+        return build_augmenter(self.scans_, self.augment, augment, self._nested)

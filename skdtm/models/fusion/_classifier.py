@@ -22,6 +22,7 @@ from skdtm.models._classifier import NetworkClassifier
 from skdtm.models._cohort import TrainingCohort
 from skdtm.models._ensemble import Ensemble
 from skdtm.models._parameters import CONSTRAINTS, WEIGHT
+from skdtm.models._scan_network import build_augmenter, build_backbone
 from skdtm.models._scans import ScanInputs
 from skdtm.models.frozen._backbone import Frozen
 from skdtm.models.fusion._elastic_net import N_FOLDS
@@ -474,7 +475,7 @@ class MultimodalFusionClassifier(NetworkClassifier):
         encoders = build_encoders(
             self.encoder_, self.times_, self.gene_inputs_, self.width
         )
-        backbone, n_features = self._backbone(default)
+        backbone, n_features = build_backbone(self.scans_, self.backbone, default)
         network = FusionNetwork(
             backbone,
             n_features if backbone is not None else n_features // (1 + N_FOLDS),
@@ -500,7 +501,7 @@ class MultimodalFusionClassifier(NetworkClassifier):
             start_linear(network, train)
 
     def _recipe(self, recipe: Recipe, cohort: TrainingCohort) -> Recipe:
-        augment = self._augmenter(Augment())
+        augment = build_augmenter(self.scans_, self.augment, Augment(), self._nested)
         return replace(super()._recipe(recipe, cohort), augment=augment)
 
     def _finish(self, ensemble: Ensemble, cohort: TrainingCohort) -> None:

@@ -24,6 +24,7 @@ from skdtm.models._base import Explained, NetworkEstimator
 from skdtm.models._cohort import TrainingCohort
 from skdtm.models._ensemble import Ensemble
 from skdtm.models._parameters import CONSTRAINTS
+from skdtm.models._scan_network import build_augmenter, build_backbone
 from skdtm.models.exact._mixin import LinearTermsMixin, has_likelihood
 from skdtm.models.exact._summary import Ratio, describe_ratio
 from skdtm.models.exact._terms import LinearTerms
@@ -43,6 +44,7 @@ from skdtm.preprocessing import check_same_order
 __all__ = ["SurvivalCNNRegressor"]
 
 _FILTERS = (16, 32, 32, 64, 64)
+_TURNS = Augment(zoom=0, shift=0, rotation=20)
 
 
 class SurvivalCNNRegressor(RegressorMixin, LinearTermsMixin, NetworkEstimator):
@@ -428,7 +430,8 @@ class SurvivalCNNRegressor(RegressorMixin, LinearTermsMixin, NetworkEstimator):
             slices = self.loader_.grid_.shape[2] if self.conv == "2d" else 1
             return ConvBackbone(channels * slices, filters, self.conv)
 
-        n_terms, backbone = len(self.encoder_.terms_), self._backbone(default)
+        n_terms = len(self.encoder_.terms_)
+        backbone = build_backbone(self.scans_, self.backbone, default)
         if self.loss == "mse":
             return TimeRegressionNetwork(n_terms, *backbone, **settings)
         return TransformationNetwork(
@@ -449,7 +452,7 @@ class SurvivalCNNRegressor(RegressorMixin, LinearTermsMixin, NetworkEstimator):
         return replace(
             recipe,
             criterion=SquaredError() if self.loss == "mse" else likelihood,
-            augment=self._augmenter(Augment(zoom=0, shift=0, rotation=20)),
+            augment=build_augmenter(self.scans_, self.augment, _TURNS, self._nested),
         )
 
     def _finish(self, ensemble: Ensemble, cohort: TrainingCohort) -> None:
