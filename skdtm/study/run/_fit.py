@@ -1,7 +1,6 @@
 """Fit one model on one fold. This is all that a worker runs."""
 
 import warnings
-from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,16 +39,20 @@ class Job:
     quiet: bool
 
     def run(self) -> dict[str, Any]:
-        """Return plain data: predictions, image scores, training curves and maps."""
+        """Return plain data: predictions, image scores, training curves and maps.
+
+        Its ``"warnings"`` come along, to be given once and in the user's process.
+        """
         try:
-            with warnings.catch_warnings() if self.quiet else nullcontext():
+            with warnings.catch_warnings(record=True) as caught:
                 if self.quiet:
                     warnings.simplefilter("ignore", SeparationWarning)
                     warnings.simplefilter("ignore", DataWarning)
-                return self._results(self.fit())
+                results = self._results(self.fit())
         except Exception as error:
             error.add_note(f"This happened in {self.label}.")
             raise
+        return results | {"warnings": [(str(w.message), w.category) for w in caught]}
 
     def fit(self) -> Any:
         """Return the model, fitted on the training rows."""

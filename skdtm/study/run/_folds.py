@@ -77,6 +77,7 @@ def run_folds(
         finished = _through_joblib(plan, todo, verbose, n_jobs)
     # Baselines take next to no time, and would make the time left swing.
     counted = [candidate.role == "model" for candidate, _ in tasks]
+    warned = set()
     with tqdm(
         desc="Fitting folds",
         total=sum(counted),
@@ -87,6 +88,10 @@ def run_folds(
         disable=not verbose,
     ) as progress:
         for i, result in finished:
+            for warning in result.pop("warnings"):
+                if warning not in warned:
+                    warned.add(warning)
+                    warnings.warn(*warning, stacklevel=4)
             if i in paths:
                 write_archive(paths[i], f"fold {paths[i].stem}", result)
             done[i] = result

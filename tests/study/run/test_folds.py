@@ -294,3 +294,13 @@ def test_a_full_disk_damages_no_earlier_output(table, tmp_path, monkeypatch):
     with pytest.raises(OSError, match=r"study\.npz: No space left"):
         run(n_resamples=30)
     assert files() == before
+
+
+def test_a_warning_from_many_fits_is_given_once(table, recwarn):
+    X = table[["age"]].assign(age=table["age"].mask(np.arange(240) == 7, 900))
+    evaluate(
+        {"a": DTMClassifier(), "b": DTMClassifier(distribution="normal")},
+        X,
+        table["poor"],
+    )
+    assert sum("is 900" in str(w.message) for w in recwarn) == 1
