@@ -19,7 +19,7 @@ from skdtm.study.results import _scoring
 from skdtm.study.results._describe import describe, flow, outcome_groups
 from skdtm.study.results._findings import Findings
 from skdtm.study.results._maps import HeldOutMaps, held_out_maps
-from skdtm.study.results._methods import fold_settings, model_record
+from skdtm.study.results._methods import fold_settings, model_record, versions
 from skdtm.study.results._ranking import levelled_models
 from skdtm.study.results._ratios import adjusted_ratios, brant_test, with_columns
 from skdtm.study.results._regions import region_table
@@ -77,7 +77,12 @@ class Assembly:
         equations = {} if outside else self.equations
         terms = [*ratios["term"], *brant.get("term", [])]
         terms += [term for e in equations.values() for term in e.index]
+        models = {
+            c.name: model_record(c, [parts[i] for i in folds], plan)
+            for c, parts in self.results.items()
+        }
         settings = {
+            "versions": versions(models.values()),
             "n_rows": len(table),
             **fold_settings(plan, list(folds.values())),
             "levelled_by": null,
@@ -91,10 +96,7 @@ class Assembly:
         has_outside = not outside and plan.folds[-1].outside
         return kind(
             outcome=plan.outcome,
-            models={
-                c.name: model_record(c, [parts[i] for i in folds], plan)
-                for c, parts in self.results.items()
-            },
+            models=models,
             settings=self.settings | settings,
             predictions=predictions,
             draws=draws,

@@ -2,8 +2,9 @@
 
 import inspect
 import re
-from collections.abc import Mapping, Sequence
-from importlib.metadata import version
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
 from numbers import Integral
 from typing import Any
 
@@ -30,7 +31,7 @@ _LIBRARIES = ["torch", "scikit-learn", "numpy", "scipy", "pandas"]
 
 
 def study_settings(plan: Plan, cv: Any, n_resamples: int, site: Any) -> dict[str, Any]:
-    """Note the design, and the versions on which predictions depend."""
+    """Note the design."""
     splitter = type(cv).__name__ if hasattr(cv, "split") else "a given list"
     numbered = cv is None or isinstance(cv, Integral)
     if cv is None and site is not None:
@@ -41,9 +42,26 @@ def study_settings(plan: Plan, cv: Any, n_resamples: int, site: Any) -> dict[str
         "linked_by": list(plan.cohort.links),
         "n_resamples": n_resamples,
         "seed": plan.seed,
-        "versions": {"skdtm": __version__}
-        | {name: version(name) for name in _LIBRARIES},
     }
+
+
+def versions(records: Iterable[Mapping[str, Any]]) -> dict[str, str]:
+    """Give the version of each library on which these models' predictions depend."""
+    names = list(_LIBRARIES)
+    for facts in (record["facts"] for record in records):
+        parts = [facts["estimator"], *facts["steps"]]
+        used = {
+            "dcm2niix": "dicom" in facts["converted"],
+            "SimpleITK": facts["scans"] and facts["parameters"].get("align"),
+            "transformers": facts["frozen"] == "dinov2",
+            "xgboost": any(part.startswith("XGB") for part in parts),
+        }
+        names += filter(used.get, used)
+    found = {"skdtm": __version__}
+    for name in names:
+        with suppress(PackageNotFoundError):  # it came under another name
+            found[name] = version(name)
+    return found
 
 
 def fold_settings(plan: Plan, folds: Sequence[Fold]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Methods says what a study did, and nothing that it did not."""
 
 import pickle
+from importlib.metadata import version
 from pathlib import Path
 
 import docx
@@ -41,7 +42,7 @@ def test_a_plain_study_claims_no_step_that_it_did_not_take(table):
     assert "“m” was a logistic regression" in said["Models"]
     assert "3-fold cross-validation" in said["Validation"]
     assert not {"Scans", "Training", "Class imbalance", "Sites", "Maps"} & set(said)
-    for step in ("neural", "imputation", "lacked a class", "penalty", "Brant"):
+    for step in ("neural", "imputation", "lacked a class", "penalty", "Brant", "dcm2"):
         assert step not in " ".join(said.values())
     rows = section(study, "tripod").blocks[1].rows
     assert len(rows) == 27 and isinstance(rows[16][2].text, Gap)
@@ -96,6 +97,7 @@ def test_dicom_is_told_and_none_of_its_text_is_kept(tmp_path):
     model = DTMClassifier("t1", backbone="fixed")
     study = evaluate({"m": model}, X, y, cv=2, simpler=False)
     assert "converted with dcm2niix" in methods(study)["Scans"]
+    assert f"dcm2niix {version('dcm2niix')}" in methods(study)["Software"]
     kept = pickle.dumps([study, model.fit(X, y)])
     assert b"Secret" not in kept and b"Head3" not in kept
 
