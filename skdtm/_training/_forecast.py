@@ -15,7 +15,7 @@ _MINUTE, _HOUR = 60, 3600
 _STEADY_SECONDS = 20  # in a shorter first epoch, one-off imports would count too much
 _QUICKER = (
     ' For a first answer in minutes, use backbone="fixed", which trains nothing'
-    " (in a command, --set backbone=fixed)."
+    " (in a command, --backbone fixed)."
 )
 
 

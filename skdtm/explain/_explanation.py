@@ -280,6 +280,8 @@ class Explanation:
             )
         row = self.details.iloc[self._position(patient)]
         title = "{0}: {method}, target {target}, predicted {prediction:.2f}"
+        if str(row["target"]).startswith("predicted"):
+            title = "{0}: {method}, {target} {prediction:.2f}"
         title += ", empty map" if row["empty"] else ""
         return display.plot(kind, ax=ax, title=title.format(row.name, **row))
 

@@ -110,9 +110,14 @@ def _ratios(study: Findings, data: pd.DataFrame) -> Table:
     return Table("ratios", title, caption, tidy, heads, rows, len(rows) > MAX_TERMS)
 
 
+def sentences(meaning: str) -> list[str]:
+    """Divide what a model says of its ratios, since models share most of it."""
+    return re.split(r"(?<=\.) (?=[A-Z])", meaning)
+
+
 def _meaning(row: Any) -> list[str]:
     """Keep a model's notes on its estimates, which are no longer all per unit."""
-    first, *notes = re.split(r"(?<=\.) (?=[A-Z])", row.meaning)
+    first, *notes = sentences(row.meaning)
     if row.kind == "coefficient":
         return [first.replace("one unit more", "the stated difference"), *notes]
     return [f"Each {row.kind} holds all other inputs fixed.", *notes]

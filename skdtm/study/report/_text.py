@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from skdtm.study.report._blocks import Table
-from skdtm.study.report._effects import MAX_TERMS
+from skdtm.study.report._effects import MAX_TERMS, sentences
 from skdtm.study.report._sites import summary
 from skdtm.study.report._tables import simpler
 from skdtm.study.results._findings import Findings
@@ -28,7 +28,8 @@ def describe_study(study: Findings) -> Iterator[str]:
         table = table.loc[rows["term"].unique()[:MAX_TERMS], rows["model"].unique()]
         shown = table.fillna("").rename_axis(index=None, columns=None).to_string()
         yield f"\n{study.outcome.heading(str(kind))}, with 95% intervals\n{shown}"
-        yield "\n".join(["", *rows["meaning"].unique()])
+        said = (sentence for text in rows["meaning"] for sentence in sentences(text))
+        yield "\n".join(["", *dict.fromkeys(said)])
 
 
 def _intervals(ratios: pd.DataFrame) -> pd.Series:

@@ -67,7 +67,8 @@ def can_move(candidate: Candidate, explainer: object) -> bool:
         backbone = given.get("backbone")
         if given.get("callbacks") or given.get("n_jobs") not in (None, 1):
             return False
-        if isinstance(backbone, torch.nn.Module | str | Path) and backbone != "vit":
+        ours = backbone in ("vit", "cnn")
+        if isinstance(backbone, torch.nn.Module | str | Path) and not ours:
             return False
         if isinstance(part, NetworkEstimator):
             if prediction_device(part.device).type != "cpu":
