@@ -86,16 +86,22 @@ def _effects(
             swapped, other, used = features, {}, torch.arange(len(rows))
             if not trained:
                 scores = other["scores"] = inputs["scores"].clone()
-                scores[:, column] = scores[:, column].roll(len(rows) // 2, 0)
+                scores[:, column] = scores[_others(len(rows)), column]
             elif len(cohort.scans) == 1:
-                swapped = found.roll(len(rows) // 2, 1)
+                swapped = found[:, _others(len(rows))]
             else:  # one column's swap needs the backbone again
                 used, swapped = used[:: -(-len(used) // _MAX_SWAPS)], found.clone()
                 image = rows.batch(used)[0]["image"]
                 channels = [j for j, x in enumerate(columns["image"]) if x == name]
-                image[:, channels] = image[:, channels].roll(len(used) // 2, 0)
+                image[:, channels] = image[_others(len(used))][:, channels]
                 for own, network in zip(swapped, networks, strict=True):
                     own[used] = network.backbone(image)  # type: ignore[misc]
             change = (latent(swapped, **other) - output)[used]
             squares[name] = float(change.square().mean()) / 2
     return pd.Series(squares, dtype=float) ** 0.5
+
+
+def _others(n_rows: int) -> Tensor:
+    """Give each row another at random; a fixed distance could be the next visit."""
+    order = torch.randperm(n_rows, generator=torch.Generator().manual_seed(0))
+    return order.roll(1)[order.argsort()]

@@ -11,11 +11,12 @@ MIN_SCANS, MAX_SCANS = 20, 100
 
 def mean_scan(stack: ScanStack) -> np.ndarray | None:
     """Average each channel of intensities; a mask's stays 0, which is no lesion."""
-    counts = stack.has.sum(axis=0)
+    rows = list({stack.key(row): row for row in np.flatnonzero(stack.present)}.values())
+    counts = stack.has[rows].sum(axis=0)
     wanted = (counts >= MIN_SCANS) & [how.is_intensity for how in stack.scalings]
     if not wanted.any():
         return None
-    total = sum(stack[row] for row in range(len(stack)))
+    total = sum(stack[row] for row in rows)
     return (total * (wanted / counts.clip(1))[:, None, None, None]).astype(np.float16)
 
 

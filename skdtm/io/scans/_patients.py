@@ -264,7 +264,11 @@ class Patients:
         mask = sources.pop(self._n_scans, None)
         patient = Patient(row, sources)
         if segmenter is not None:
+            # Where each column has a loader, all go by the patient's first scan.
+            kin = (scan for _, scan in self._relatives(row, sources) if is_volume(scan))
             first = patient.first
+            if is_volume(first):
+                first = self._oriented(next(kin, first), row, sources)
             patient.region = Region(first, (key, first.state), segmenter)
         elif mask is not None:
             patient.region = Region(mask, mask.state)

@@ -47,7 +47,7 @@ def learn_usual(
     the odd scans, so that a cohort can be held against itself. `tissue` is a further
     trait, by position: the likeness to a model's mean scan in MNI space.
     """
-    sources = list(readable(cells).values())
+    sources = list({s.state: s for s in readable(cells).values()}.values())
     small = [s.profile.thumbnail for s in sources if s.profile.thumbnail is not None]
     enough = len(small) >= max(_FEWEST_FOR_A_PICTURE, len(sources) / 2)
     total = np.sum(small, axis=0) if enough else None

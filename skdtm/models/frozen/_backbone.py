@@ -2,14 +2,16 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from pathlib import Path
+from types import FunctionType
 from typing import Any, Self
 
+import joblib
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -134,9 +136,7 @@ class Frozen:
             module = deepcopy(self.source).cpu()
             module.load_state_dict({k: torch.tensor(x) for k, x in self.state.items()})
             module.float().eval().requires_grad_(False)
-            # Code, and settings that are no weights, tell modules apart as well.
-            layers = [(type(x), repr(_settings(x))) for x in module.modules()]
-            return module, (_digest(module), *layers)
+            return module, _key(module)
         if self.source == _DINOV2:
             return _from_hub(self.source, self.revision), self.revision
         if not Path(self.source).is_dir():
@@ -173,8 +173,20 @@ def _digest(module: nn.Module) -> str:
     return digest.hexdigest()
 
 
-def _settings(module: nn.Module) -> dict[str, Any]:
-    return {name: x for name, x in vars(module).items() if not name.startswith("_")}
+def _key(value: Any) -> Hashable:
+    """Tell modules apart by their code, weights, hooks and all other attributes."""
+    if isinstance(value, nn.Module):
+        return type(value), _key(vars(value))
+    if isinstance(value, dict):
+        value = list(value.items())
+    if isinstance(value, list | tuple):
+        return tuple(map(_key, value))
+    if isinstance(value, str | int | float | FunctionType | None):
+        return value
+    # What cannot be pickled cannot be compared, and then shares no features.
+    with suppress(Exception):
+        return joblib.hash(value.numpy(force=True) if torch.is_tensor(value) else value)
+    return object()
 
 
 def _needs_training(module: nn.Module) -> bool:

@@ -17,6 +17,7 @@ from skdtm.nn import WHOLE
 
 _LANDMARKS = 1500  # patients who span the fit; beyond them its cost is linear
 _MAX_RANK = 600
+_FEWEST = 5
 _KEPT = 0.995  # of the variance that the blocks are expected to explain
 # The weights' maximum is noisy; a few steps from equal ones stop short of it.
 _STEPS = 6
@@ -53,7 +54,9 @@ class Kernels:
             share /= share.sum().clamp(min=1e-12)
             center = share @ features.values
             values = features.values - center
-            values[~features.has] = 0
+            # The weights are a blend of the scans, in which a few could be made out.
+            n_scans = len(features.values.sum(1)[features.has].unique())
+            values[~features.has | (n_scans < _FEWEST)] = 0
             scale, sizes = _scales(share @ values.square(), center, features)
             self.centers.append(center)
             self.scales.append(scale)

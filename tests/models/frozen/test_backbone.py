@@ -170,3 +170,53 @@ def test_settings_that_cannot_work_are_refused(model, message):
     X, y = patients(10)
     with pytest.raises(ValueError, match=message):
         model.fit(X[np.ravel(model.image)], y + 1)
+
+
+class Region(nn.Module):
+    def __init__(self, rows):
+        super().__init__()
+        self._region = torch.zeros(8, 8, 60)
+        self._region[rows, 3:5, 10:50] = 1
+
+    def forward(self, image):
+        return (image * self._region).sum(-1).flatten(1)
+
+
+def test_modules_that_differ_in_any_attribute_share_no_features():
+    X, y = patients(60, [(8, 8, 60)] * 2)
+    on, off = (
+        DTMClassifier("a", backbone=Region(row), normalize="none") for row in (4, 5)
+    )
+    assert on.fit(X[["a"]][:40], y[:40]).score(X[40:], y[40:]) == 1
+    assert off.fit(X[["a"]][:40], y[:40]).score(X[40:], y[40:]) < 0.9
+
+
+def test_a_few_scans_leave_no_picture_however_many_rows_show_them():
+    X, y = patients(44, [(8, 8, 6)] * 2)
+    X["b"] = X["b"].where(X.index < 4, None)
+    rows = np.r_[np.arange(20) % 4, 4:44]
+    model = DTMClassifier(["a", "b"], backbone="fixed").fit(X.iloc[rows], y[rows])
+    assert [w.any() for w in model.scans_.frozen.weights] == [True, False]
+    assert [mean is None for mean in model.scans_.means] == [False, True]
+    assert model.usual_["scans"]["b"]["picture"] is None
+
+
+def test_importance_of_a_scan_survives_stacked_visits():
+    X, y = patients(40)
+    twice = pd.concat([X[["a"]], X[["a"]]]).assign(day=np.arange(80.0))
+    model = DTMClassifier("a", backbone="fixed").fit(twice, np.r_[y, y])
+    assert model.feature_importances_[0] > 0.8
+
+
+def test_a_segmenter_sees_only_the_first_scan():
+    rng, seen = np.random.default_rng(3), []
+    heads = rng.normal(size=(12, 8, 8, 6))
+    X = pd.DataFrame({"t1": scan_column(heads, np.eye(4))})
+    X["lesion"] = scan_column(heads > 1, np.eye(4))
+
+    def segment(image):
+        seen.append(image.get_fdata().min())
+        return np.ones(image.shape, bool)
+
+    DTMClassifier(list(X), mask=segment, backbone="fixed").fit(X, np.arange(12) % 2)
+    assert len(seen) >= 12 and max(seen) < 0
