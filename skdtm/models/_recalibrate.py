@@ -162,6 +162,13 @@ def _transformation(model: Any, rows: Rows, slope: bool) -> float:
             network.intercept += step.to(network.intercept)
             network.beta *= factor
             network.shrink(dict.fromkeys(model.linear_.network_weights, factor))
+    if "steps" in (lesson := (model.linear_.lessons or [{}])[-1]):
+        # `fine_tune` goes on from this, and is only as sure of it as these patients.
+        raw = start[0, 0] + step
+        share = min(1, len(rows) / sum(seen["n_rows"] for seen in model.seen_))
+        lesson["steps"] = torch.cat([raw[:1], softplus(raw[1:])]).numpy()
+        lesson["beta"] = factor * lesson["beta"]
+        lesson["information"] = share * lesson["information"]
     if slope:
         model.linear_.methods.append(_SLOPE_NOTE)
     if getattr(model, "threshold", None) == "gmean":

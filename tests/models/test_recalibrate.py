@@ -96,3 +96,11 @@ def test_too_little_is_refused():
         recalibrate(model, X, AWAY < 0)
     with pytest.raises(TypeError, match="not LogisticRegression"):
         recalibrate(LogisticRegression().fit(X, HOME > 0), X, AWAY > 0)
+
+
+def test_a_few_more_patients_build_on_the_recalibration():
+    local = recalibrate(DTMClassifier().fit(X, HOME > 1), X[:300], AWAY[:300] > 0)
+    local.fine_tune(X[300:320], AWAY[300:320] > 0)
+    risk = local.predict_proba(X[:300])[:, 1].mean()
+    assert risk == pytest.approx((AWAY[:300] > 0).mean(), abs=0.03)
+    assert not hasattr(local.fine_tune(X, HOME > 1), "recalibration_")
