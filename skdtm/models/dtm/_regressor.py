@@ -60,7 +60,8 @@ class DTMRegressor(RegressorMixin, DTMHooks, NetworkEstimator):
         The floor and ceiling of the scale, such as ``(0, 30)`` or ``(0, None)``. A
         patient who is there might have lain beyond, and predictions stay within.
         ``"auto"`` takes the lowest or highest outcome for one if a twentieth of the
-        patients, and at least five, share it.
+        patients, and at least five, share it; and zero for the floor of an amount that
+        crowds towards it.
     genes : list of str, callable or dict, optional
         Columns, or a selector of them, that form one block under a ridge penalty.
         The other columns keep their ratios.

@@ -19,6 +19,7 @@ from skdtm.preprocessing import one_column
 _WINDOW = np.array([[0.03, 0.13], [0.87, 0.97]])
 _TANGENT = 0.9
 _FAR = 1.5  # lengths of the polynomial beyond its ends; 5.6 SD of a normal outcome
+_NEAR_ZERO = 0.15  # lengths of the polynomial
 _HEAP_SHARE, _HEAP_PATIENTS = 0.05, 5
 _PATIENTS_PER_DEGREE = 15
 _MAX_STEPS = 200  # on a finer scale than this, rounding changes nothing
@@ -92,7 +93,7 @@ class OutcomeScale:
         share = np.bincount(codes, weight) / weight.sum()
         # Two values say nothing of a scale between or beyond them.
         several = len(values) > 2
-        if isinstance(bounds, str):
+        if auto := isinstance(bounds, str):
             bounds = [
                 values[end]
                 if several
@@ -104,6 +105,10 @@ class OutcomeScale:
         floor, ceiling = _read_bounds(bounds)
         inside = (floor < values) & (values < ceiling)
         low, high = _central_range(values, share, inside)
+        # Amounts such as volumes crowd towards zero, and none lies below it.
+        crowded = values[0] >= 0 and low < _NEAR_ZERO * (high - low)
+        if auto and several and crowded and len(y) >= _PATIENTS_PER_DEGREE:
+            floor = max(floor, 0.0)
         step = _step(values, (high - low) / _MAX_STEPS) if several else 0.0
         origin = round(values[0] / step % 1, 3) % 1 * step if step else 0.0
         # Few values, or few patients, cannot determine many coefficients.

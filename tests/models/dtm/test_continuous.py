@@ -184,3 +184,10 @@ def test_bad_outcomes_are_named(y, settings, message):
 def test_bad_bounds_are_refused(bounds):
     with pytest.raises(ValueError, match="lowest and the highest"):
         DTMRegressor(bounds=bounds).fit(*patients(20))
+
+
+def test_an_amount_that_crowds_towards_zero_stays_above_it():
+    X, latent = patients(200)
+    volume = DTMRegressor().fit(X, np.exp(latent))
+    assert volume.bounds_[0] == 0 == volume.predict_interval(X).min()
+    assert DTMRegressor().fit(X, 60 + latent).bounds_[0] == -np.inf
