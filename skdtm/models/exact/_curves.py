@@ -64,6 +64,8 @@ def _grid(
         return [], 0
     low, middle, high = np.quantile(known, [0.025, 0.5, 0.975])
     slack = 1e-9 * encoder.scale_[term]  # what standardising and back has cost
+    if high - low <= slack:  # nearly everyone has one value
+        return [], 0
     grid = round_numbers(low - slack, high + slack, _MAX_STEPS)
     if np.allclose(known, known.round(), 0, slack) and (grid % 1 == 0).any():
         grid = grid[grid % 1 == 0]

@@ -22,7 +22,7 @@ from skdtm.models.exact._scores import network_scores, standardised
 from skdtm.models.exact._terms import LinearTerms, coefficients
 from skdtm.models.frozen._terms import adjustment, fit_readout
 from skdtm.nn import log_likelihood
-from skdtm.preprocessing import require_target
+from skdtm.preprocessing import as_frame, require_target
 
 
 def has_likelihood(model: Any) -> bool:
@@ -123,8 +123,9 @@ class LinearTermsMixin:
             the shift at the value nearest the median, or at the first level; and the
             effect as a ``ratio``, which ``attrs["ratio"]`` names.
         """
-        frame, terms = self._frame(X), self.linear_.nonlinear
-        ensemble, ratio = self._ensemble(), self._ratio()
+        check_is_fitted(self)
+        frame = as_frame(self, X, reset=False, optional=self._fit_only_columns())
+        ensemble, ratio, terms = self._ensemble(), self._ratio(), self.linear_.nonlinear
         return nonlinear_curves(ensemble, self.encoder_, terms, frame, ratio)
 
     @available_if(has_likelihood)

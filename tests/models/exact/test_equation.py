@@ -184,3 +184,11 @@ def test_a_model_without_terms_or_curves(cohort):
     assert model.nonlinear_curves(X).empty
     assert not hasattr(SurvivalCNNRegressor(loss="mse"), "equation")
     assert not hasattr(DTMRegressor(), "intercept_")
+
+
+def test_a_nearly_constant_column_has_no_curve(cohort):
+    X, y = cohort[0][["age"]].assign(gcs=15), cohort[0].age > 68
+    X.iloc[:2, 1] = 3, 8
+    assert (
+        DTMClassifier(nonlinear="gcs", max_epochs=1).fit(X, y).nonlinear_curves(X).empty
+    )
