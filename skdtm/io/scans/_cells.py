@@ -216,10 +216,11 @@ def scan_key(cell: Any) -> Hashable:
 def scan_state(scan: Scan) -> Hashable:
     """Return a value that changes whenever the scan does."""
     if isinstance(scan, ArrayScan):
-        voxels = np.ascontiguousarray(scan.voxels)
-        content = xxhash.xxh3_128_digest(voxels.data)
         affine = None if scan.affine is None else scan.affine.tobytes()
-        return content, voxels.shape, voxels.dtype.str, affine, scan.space
+        file = getattr(scan.voxels, "file_like", None)
+        if isinstance(scan.voxels, ArrayProxy) and isinstance(file, str):
+            return *_stored(scan.voxels, _file_state(file)), affine, scan.space
+        return *_content(scan.voxels), affine, scan.space
     if scan.is_dir():
         return _folder_state(scan)
     files = [scan, *filter(Path.exists, [bval_of(scan)])]
@@ -232,8 +233,25 @@ def scan_state(scan: Scan) -> Hashable:
     return tuple(map(_file_state, files))
 
 
+def _content(data: Any) -> tuple[Hashable, ...]:
+    voxels = np.ascontiguousarray(data)
+    return xxhash.xxh3_128_digest(voxels.data), voxels.shape, voxels.dtype.str
+
+
+@functools.lru_cache(maxsize=MAX_FILES)
+def _stored(proxy: ArrayProxy, state: Hashable) -> tuple[Hashable, ...]:
+    """Unpack a loaded image's file once, while that is in this `state`."""
+    return _content(proxy)
+
+
 def _folder_state(folder: Path) -> Hashable:
-    files = sorted(itertools.islice(folder.rglob("*"), MAX_FILES + 1))
+    # Every fold asks again, and pathlib would take five times as long.
+    paths = (
+        f"{root}{os.sep}{name}"
+        for root, folders, names in os.walk(folder)
+        for name in folders + names
+    )
+    files = sorted(itertools.islice(paths, MAX_FILES + 1))
     if len(files) > MAX_FILES:
         raise ScanError(
             f"is a folder beyond the limit of {MAX_FILES:,} files; give one series"
@@ -242,8 +260,8 @@ def _folder_state(folder: Path) -> Hashable:
     return str(folder), xxhash.xxh3_128_digest(states.encode())
 
 
-def _file_state(path: Path) -> Hashable:
-    stat = path.stat()
+def _file_state(path: Path | str) -> Hashable:
+    stat = os.stat(path)  # noqa: PTH116
     # A second write within one tick of the file system's clock would leave the
     # same times, so a file that new is read only after the tick has passed.
     tick = 0.02 if stat.st_ctime_ns % 10**9 else 2.0

@@ -3,6 +3,7 @@ import pickle
 import tempfile
 from pathlib import Path
 
+import nibabel as nib
 import numpy as np
 import pandas as pd
 import pytest
@@ -44,6 +45,13 @@ def test_a_rewritten_file_is_not_served_from_the_cache(head, write_scan, load_sc
         path = write_scan(gain * head[0], head[1], "same.nii")
         os.utime(path, (0, 0))
         assert_array_equal(load_scans([path], normalize=None)[0][0], gain * head[0])
+
+
+def test_a_loaded_image_follows_its_file(head, write_scan, load_scans):
+    image = nib.load(write_scan(head[0], head[1], "same.nii"))
+    assert_array_equal(load_scans([image], normalize=None)[0][0], head[0])
+    write_scan(2 * head[0], head[1], "same.nii")
+    assert_array_equal(load_scans([image], normalize=None)[0][0], 2 * head[0])
 
 
 def test_an_array_changed_in_place_is_read_again(head, load_scans):
