@@ -1,5 +1,6 @@
 """The fusion model's dropout passes, explainers and graph layer, and a large graph."""
 
+import importlib.util
 import warnings
 from functools import partial
 
@@ -9,9 +10,6 @@ import psutil
 import shap
 import torch
 from _harness import arguments, compare, measure
-from torch_geometric.nn import GCNConv
-from torch_geometric.nn.conv.gcn_conv import gcn_norm
-from torch_geometric.utils import to_torch_csr_tensor
 
 from skdtm import MultimodalFusionClassifier, explain
 from skdtm.datasets import make_multimodal_cohort
@@ -90,6 +88,13 @@ def random_graph(n_genes, n_edges):
 
 
 def graph_layer(graph):
+    if not importlib.util.find_spec("torch_geometric"):
+        print("\nSkipped the graph layer: pip install torch-geometric")
+        return
+    from torch_geometric.nn import GCNConv
+    from torch_geometric.nn.conv.gcn_conv import gcn_norm
+    from torch_geometric.utils import to_torch_csr_tensor
+
     n_nodes = len(graph.genes)
     nodes = torch.randn(n_nodes, 32, 4, requires_grad=True)
     layer, adjacency = GraphConvolution(4, 4), NormalizedAdjacency(n_nodes, graph.edges)

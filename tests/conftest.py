@@ -11,6 +11,7 @@ matplotlib.use("Agg")
 def pytest_collection_finish():
     """Spare each garbage collection the search through all that has been imported."""
     gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(scope="session")

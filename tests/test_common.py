@@ -2,10 +2,13 @@
 
 import inspect
 import pickle
+from functools import partial
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
+from sklearn import config_context
 from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import ColumnTransformer
@@ -131,6 +134,22 @@ def test_grid_search_in_parallel_matches_cross_val_score(case):
     )
     assert search.cv_results_["mean_test_score"][0] == pytest.approx(serial.mean())
     assert len(search.predict(X)) == len(X)
+
+
+def test_routing_changes_no_result_of_a_parallel_survival_study():
+    # It stands here to use the processes that the searches above have started.
+    random = np.random.default_rng(0)
+    patient = random.permutation(np.repeat(np.arange(600), random.integers(1, 5, 600)))
+    X = pd.DataFrame(random.normal(size=(600, 8))[patient]).add_prefix("gene")
+    X["slide"] = X.groupby(patient).cumcount()
+    y = skdtm.survival_target(1 + patient % 17, (random.random(600) < 0.5)[patient])
+    scaled = make_pipeline(StandardScaler(), skdtm.SurvivalCNNRegressor())
+    model = GridSearchCV(scaled, {}, cv=2, error_score="raise")
+    study = partial(skdtm.evaluate, model, X, y, cv=2, n_resamples=20, verbose=False)
+    plain = study()
+    assert plain.settings["linked_by"] == ["values"]
+    with config_context(enable_metadata_routing=True):
+        pd.testing.assert_frame_equal(study(n_jobs=2).predictions, plain.predictions)
 
 
 def test_calibrated_classifier(case):

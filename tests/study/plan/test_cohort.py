@@ -10,7 +10,7 @@ from sklearn.model_selection import GridSearchCV, GroupKFold, KFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from skdtm import DTMClassifier, SurvivalCNNRegressor, evaluate, survival_target
+from skdtm import DTMClassifier, evaluate
 from skdtm.active import ActiveLearningClassifier
 from skdtm.exceptions import DataError
 
@@ -115,13 +115,3 @@ def test_groups_reach_the_model_through_wrappers(slides, model, routing):
     with config_context(enable_metadata_routing=routing):
         study = evaluate({"m": model}, X, y, cv=2, groups=patient, **QUICK)
     assert len(study.predictions.query("model == 'm'")) == len(X)
-
-
-def test_routing_changes_no_result_of_a_parallel_survival_study(slides):
-    X, event, patient = slides
-    y = survival_target(1 + patient % 17, event == 1)
-    model = searched(scaled(SurvivalCNNRegressor()))
-    plain = evaluate(model, X, y, cv=2, **QUICK)
-    with config_context(enable_metadata_routing=True):
-        routed = evaluate(model, X, y, cv=2, n_jobs=2, **QUICK)
-    pd.testing.assert_frame_equal(routed.predictions, plain.predictions)
