@@ -1,7 +1,7 @@
 """The average training scan, against which explainers hold a patient's."""
 
 import numpy as np
-from scipy.stats import spearmanr
+from scipy.stats import rankdata
 
 from skdtm.io import ScanStack
 
@@ -28,5 +28,6 @@ def tissue_likeness(scan: np.ndarray, mean: np.ndarray) -> float:
     middle = tuple(slice(n // 4, n - n // 4, 1 + n // 40) for n in scan.shape)
     pairs = np.stack([scan[middle], mean[middle]])
     halves = (half.reshape(2, -1) for half in np.array_split(pairs, 2, axis=1))
-    found = [spearmanr(*x).statistic for x in halves if x.size and np.ptp(x, 1).all()]
+    ranks = (rankdata(x, axis=1) for x in halves if x.size and np.ptp(x, 1).all())
+    found = [np.corrcoef(x)[0, 1] for x in ranks]
     return float(max(found, default=np.nan))
