@@ -172,7 +172,7 @@ class NetworkEstimator(BaseEstimator):
             self._finish(ensemble, cohort)
             self.validation_masks_ = cohort.masks
         if cohort.n_absent < len(self.seen_):  # the last cohort has been fitted anew
-            vars(self).pop("recalibration_", None)
+            self.__dict__.pop("recalibration_", None)
         if not cohort.n_absent:  # a few new patients show no spread
             self.feature_importances_ = importances(ensemble, cohort, self.scans_)
         before = self.usual_ if cohort.n_absent else None

@@ -11,7 +11,8 @@ MIN_SCANS, MAX_SCANS = 20, 100
 
 def mean_scan(stack: ScanStack) -> np.ndarray | None:
     """Average each channel of intensities; a mask's stays 0, which is no lesion."""
-    rows = list({stack.key(row): row for row in np.flatnonzero(stack.present)}.values())
+    scanned = np.flatnonzero(stack.present).tolist()
+    rows = list({stack.key(row): row for row in scanned}.values())
     counts = stack.has[rows].sum(axis=0)
     wanted = (counts >= MIN_SCANS) & [how.is_intensity for how in stack.scalings]
     if not wanted.any():

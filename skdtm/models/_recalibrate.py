@@ -12,14 +12,13 @@ from scipy.optimize import minimize
 from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
-from torch.nn.functional import softplus
 
 from skdtm._training import Rows
 from skdtm._wrappers import unwrap
 from skdtm.exceptions import DataError, listing
 from skdtm.models._base import NetworkEstimator
 from skdtm.models.dtm._spread import widen
-from skdtm.nn import DISTRIBUTIONS, log_likelihood
+from skdtm.nn import DISTRIBUTIONS, increasing, log_likelihood, unconstrained
 
 __all__ = ["recalibrate"]
 
@@ -137,21 +136,13 @@ def _transformation(model: Any, rows: Rows, slope: bool) -> float:
     ensemble, distribution = model._ensemble(), model.distribution
     latents = ensemble.map(rows)
     networks = [net.module_ for net in ensemble.nets]
-    start = torch.stack([n.intercept.detach().cpu().double() for n in networks])[
-        :, None
-    ]
-    # The networks hold a first coefficient, then the gaps before softplus.
-    gaps = latents.diff().clamp(min=1e-12)
-    own = (
-        torch.cat([latents[..., :1], gaps + torch.log(-torch.expm1(-gaps))], -1) - start
-    )
+    start = torch.stack([n.intercept.detach().cpu() for n in networks]).double()
+    start = start[:, None]
+    own = unconstrained(latents) - start
 
     def loss(step: Tensor, factor: Tensor) -> Tensor:
-        raw = start + step + factor * own
-        latent = torch.cat([raw[..., :1], softplus(raw[..., 1:])], -1).cumsum(-1)
-        latent = widen(
-            ensemble.average(latent), getattr(model, "spread_", 1), distribution
-        )
+        latent = ensemble.average(increasing(start + step + factor * own))
+        latent = widen(latent, getattr(model, "spread_", 1), distribution)
         # A unit normal prior keeps the gap of a class that none of these patients has.
         prior = step[1:].square().sum() / 2
         return prior - log_likelihood(latent, rows.targets, distribution).sum()
@@ -164,9 +155,8 @@ def _transformation(model: Any, rows: Rows, slope: bool) -> float:
             network.shrink(dict.fromkeys(model.linear_.network_weights, factor))
     if "steps" in (lesson := (model.linear_.lessons or [{}])[-1]):
         # `fine_tune` goes on from this, and is only as sure of it as these patients.
-        raw = start[0, 0] + step
         share = min(1, len(rows) / sum(seen["n_rows"] for seen in model.seen_))
-        lesson["steps"] = torch.cat([raw[:1], softplus(raw[1:])]).numpy()
+        lesson["steps"] = np.diff(increasing(start[0, 0] + step), prepend=0)
         lesson["beta"] = factor * lesson["beta"]
         lesson["information"] = share * lesson["information"]
     if slope:

@@ -42,6 +42,8 @@ from skdtm.nn.transformation._likelihood import (
 )
 from skdtm.nn.transformation._likelihood import interval_log_prob, log_likelihood
 from skdtm.nn.transformation._network import TransformationNetwork
+from skdtm.nn.transformation._network import increasing as increasing
+from skdtm.nn.transformation._network import unconstrained as unconstrained
 from skdtm.nn.transformation._time_regression import SquaredError as SquaredError
 from skdtm.nn.transformation._time_regression import TimeRegressionNetwork
 

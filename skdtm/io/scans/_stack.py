@@ -14,7 +14,7 @@ from skdtm.io.scans._grid import Grid
 from skdtm.io.scans._labels import PlacedLabels
 from skdtm.io.scans._normalize import Scaling
 from skdtm.io.scans._resample import resample
-from skdtm.io.scans._source import Resampled, Source
+from skdtm.io.scans._source import Resampled
 from skdtm.io.scans._template import template
 from skdtm.io.scans._volume import Volume
 
@@ -111,11 +111,6 @@ class ScanStack:
     def source(self, i: int) -> Any:
         """Return the first scan that row `i` has, as a nibabel image of three axes."""
         return self._first(i).source.image()
-
-    def scan(self, i: int, channel: int) -> Source | None:
-        """Return the header and content of one of row `i`'s scans, if it has it."""
-        found = self._patients[i][channel]
-        return None if found is None else found.scan.source
 
     def affine(self, i: int) -> np.ndarray:
         """Return the affine from the model's grid to the world of row `i`."""

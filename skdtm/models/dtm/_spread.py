@@ -4,7 +4,6 @@ import math
 from dataclasses import replace
 
 import numpy as np
-import torch
 from scipy.optimize import minimize_scalar
 from torch import Tensor
 
@@ -43,10 +42,5 @@ def cross_validated_spread(cohort: TrainingCohort, distribution: str) -> float:
     folds = replace(cohort.split, draws=order.argsort()).folds(_N_FOLDS)
     if not folds.any():
         return 1.0
-    latent, fit = torch.zeros_like(targets["upper"]), None
-    for fold in np.unique(folds):
-        others, own = folds != fold, torch.tensor(folds == fold)
-        fit = solver.take(others).fit(cohort.rows.take(others).targets, start=fit)
-        shift = solver.design @ fit.beta + targets.get("offset", 0)
-        latent[own] = fit.theta - shift[own, None]
+    latent = solver.cross_validate(targets, folds)
     return held_out_spread(latent, cohort, np.ones(len(folds), bool), distribution)

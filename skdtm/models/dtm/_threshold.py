@@ -1,7 +1,6 @@
 """The threshold that maximises sensitivity times specificity."""
 
 import numpy as np
-import torch
 from sklearn.metrics import roc_curve
 from torch import Tensor
 
@@ -14,13 +13,7 @@ def cross_validated_latent(cohort: TrainingCohort) -> tuple[Tensor | None, np.nd
     everyone = np.ones(len(folds), bool)
     if not folds.any() or cohort.rows.targets["stratum"].bincount().min() < 2:
         return None, everyone
-    latent = solver.design.new_zeros(len(folds), 1)
-    for fold in np.unique(folds):
-        fit = solver.take(folds != fold).fit(cohort.rows.take(folds != fold).targets)
-        held_out = torch.tensor(folds == fold)
-        shift = solver.design @ fit.beta + cohort.rows.targets.get("offset", 0)
-        latent[held_out] = fit.theta - shift[held_out, None]
-    return latent, everyone
+    return solver.cross_validate(cohort.rows.targets, folds), everyone
 
 
 def gmean_threshold(

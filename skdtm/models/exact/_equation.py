@@ -9,10 +9,9 @@ import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import ArrayLike
-from torch.nn.functional import softplus
 
 from skdtm.models._ensemble import Ensemble
-from skdtm.nn import DISTRIBUTIONS, BernsteinBasis
+from skdtm.nn import DISTRIBUTIONS, BernsteinBasis, increasing
 from skdtm.preprocessing import TableEncoder
 
 _DIGITS = "{:.6g}".format
@@ -45,8 +44,7 @@ class Equation(pd.DataFrame):
 def cut_points(ensemble: Ensemble, encoder: TableEncoder, coef: np.ndarray) -> Any:
     """Give the coefficients of h for terms in the user's units, which start at zero."""
     raw = torch.stack([net.module_.intercept.detach().cpu() for net in ensemble.nets])
-    steps = torch.cat([raw[:, :1].double(), softplus(raw[:, 1:].double())], dim=1)
-    return ensemble.average(steps.cumsum(1)).numpy() + coef @ encoder.center_
+    return ensemble.average(increasing(raw.double())).numpy() + coef @ encoder.center_
 
 
 def write_equation(model: Any, at: ArrayLike | None) -> Equation:

@@ -110,6 +110,19 @@ class Solver:
             self.design, targets, self.distribution, clusters, prior, start
         )
 
+    def cross_validate(
+        self, targets: Mapping[str, Tensor], folds: np.ndarray
+    ) -> Tensor:
+        """Give each row's latent, from a fit to the other folds."""
+        latent, fit = torch.zeros_like(targets["upper"]), None
+        for fold in np.unique(folds):
+            own = torch.tensor(folds == fold)
+            others = {name: x[~own] for name, x in targets.items()}
+            fit = self.take(folds != fold).fit(others, start=fit)
+            shift = self.design @ fit.beta + targets.get("offset", 0)
+            latent[own] = fit.theta - shift[own, None]
+        return latent
+
     def ridge(self) -> Tensor:
         """Give the penalty on each column of the design."""
         ridge = self.design.new_zeros(self.design.shape[1])

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -173,7 +173,7 @@ def _digest(module: nn.Module) -> str:
     return digest.hexdigest()
 
 
-def _key(value: Any) -> Hashable:
+def _key(value: Any) -> Any:
     """Tell modules apart by their code, weights, hooks and all other attributes."""
     if isinstance(value, nn.Module):
         return type(value), _key(vars(value))

@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad, softplus
+from torch.nn.functional import pad
 
 from skdtm.models._cohort import TrainingCohort
 from skdtm.models.exact._newton import LinearFit
 from skdtm.models.exact._penalties import SCANS, retuned
 from skdtm.models.exact._ridge import Solver
 from skdtm.models.frozen._kernels import Basis, Kernels
-from skdtm.nn import log_likelihood
+from skdtm.nn import increasing, log_likelihood, unconstrained
 
 Targets = Mapping[str, Tensor]
 
@@ -169,10 +169,8 @@ def _stretched(
 
 def _latent(fit: LinearFit, solver: Solver, outputs: Tensor) -> Tensor:
     """Apply outputs as `TransformationNetwork` does."""
-    gaps = fit.steps[1:].clamp(min=1e-12)
-    raw = gaps + torch.log(-torch.expm1(-gaps))
-    first = fit.steps[0] - solver.design @ fit.beta - outputs[:, 0]
-    return torch.cat([first[:, None], softplus(raw + outputs[:, 1:])], 1).cumsum(1)
+    raw = unconstrained(fit.theta) + pad(outputs[:, 1:], (1, 0))
+    return increasing(raw) - (solver.design @ fit.beta + outputs[:, 0])[:, None]
 
 
 @torch.enable_grad()

@@ -1,6 +1,6 @@
 """The network of a deep transformation model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -106,9 +106,7 @@ class TransformationNetwork(Network):
     @torch.no_grad()
     def start_at(self, theta: Tensor, beta: Tensor, min_gap: float = 1e-12) -> None:
         """Set the coefficients and the linear shifts to those of a linear model."""
-        gaps = theta.diff().clamp(min=min_gap)
-        inverse_softplus = gaps + torch.log(-torch.expm1(-gaps))
-        self.intercept.copy_(torch.cat([theta[:1], inverse_softplus]))
+        self.intercept.copy_(unconstrained(theta, min_gap))
         self.beta.copy_(beta)
 
     @torch.no_grad()
@@ -147,11 +145,23 @@ class TransformationNetwork(Network):
             shift = shift + output[:, :1]
             if output.shape[1] > 1:
                 raw = raw + nn.functional.pad(output[:, 1:], (1, 0))
-        if raw.shape[1] == 1:
-            return raw - shift
-        steps = torch.cat([raw[:, :1], self.positive(raw[:, 1:])], dim=1)
-        return steps.cumsum(1) - shift
+        return increasing(raw, self.positive) - shift
 
     def effects(self, latent: Tensor) -> Tensor:
         """Reduce the latent to the shift."""
         return latent.mean(1, keepdim=True)
+
+
+def increasing(
+    raw: Tensor, positive: Callable[[Tensor], Tensor] = nn.functional.softplus
+) -> Tensor:
+    """Turn a first coefficient, and gaps before softplus, into the coefficients."""
+    if raw.shape[-1] == 1:
+        return raw
+    return torch.cat([raw[..., :1], positive(raw[..., 1:])], -1).cumsum(-1)
+
+
+def unconstrained(theta: Tensor, min_gap: float = 1e-12) -> Tensor:
+    """Undo `increasing`."""
+    gaps = theta.diff().clamp(min=min_gap)
+    return torch.cat([theta[..., :1], gaps + torch.log(-torch.expm1(-gaps))], -1)

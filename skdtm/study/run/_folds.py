@@ -88,10 +88,10 @@ def run_folds(
         disable=not verbose,
     ) as progress:
         for i, result in finished:
-            for warning in result.pop("warnings"):
-                if warning not in warned:
-                    warned.add(warning)
-                    warnings.warn(*warning, stacklevel=4)
+            for text, category in result.pop("warnings"):
+                if text not in warned:
+                    warned.add(text)
+                    warnings.warn(text, category, stacklevel=4)
             if i in paths:
                 write_archive(paths[i], f"fold {paths[i].stem}", result)
             done[i] = result
