@@ -118,7 +118,7 @@ def localization(
     explanation : Explanation
         The maps.
     masks : path, image, or a column of them with one per patient
-        Non-zero inside, in the world space of the scans.
+        Non-zero inside, and placed as by `Explanation.region_totals`.
     threshold : float, default=0.5
         A map's region is where it reaches this share of its peak.
 

@@ -15,7 +15,7 @@ from scipy import ndimage
 
 from skdtm.exceptions import DataError, listing
 from skdtm.explain._atlas import is_atlas, read_atlas
-from skdtm.explain._regions import LabelImage
+from skdtm.explain._placing import label_image, takes_as_mni
 from skdtm.io import has_no_scan
 from skdtm.plot import MapDisplay, MeanMapDisplay
 
@@ -202,18 +202,15 @@ class Explanation:
         patient : int or label
             Whose grid to use.
         labels : path, image, or a column of them with one per patient
-            Labels in the world space of the patient's scan.
+            In the patient's space or in MNI space, as for `region_totals`.
 
         Returns
         -------
         ndarray of shape (x, y, z)
             The label nearest to each voxel of the map.
         """
-        _, stack, row = self._locate(patient)
-        if (own := self._own_labels(patient, labels)) is None:
-            name = self.index[self._position(patient)]
-            raise DataError(f"Patient {name} has no label image.")
-        return stack.onto_grid(row, own)
+        stack, row, own, mni = self._place(patient, labels)
+        return stack.onto_grid(row, own, mni)
 
     def to_nifti(self, patient: Hashable, space: str = "scan") -> Nifti1Image:
         """Put a map on the patient's own scan, or on the template, to save it.
@@ -266,8 +263,8 @@ class Explanation:
         skdtm.plot.MapDisplay
             The drawn display.
         """
-        outline = self._own_labels(patient, outline)
-        outline = None if outline is None else self._mask(patient, outline)
+        drawn = self._own_labels(patient, outline) is not None
+        outline = self._mask(patient, outline) if drawn else None
         (values, stack, place), scan = self._locate(patient), self.anatomy(patient)
         affine = stack.template_affine(place)
         if affine is not None and stack.scalings[self.channel].method == "mask":
@@ -338,9 +335,9 @@ class Explanation:
         Parameters
         ----------
         labels : path, image, a column of them, or an atlas from nilearn
-            Integer labels. A column gives each patient's own, in the world space of
-            the scan. If the model aligns scans, one image for several patients is
-            taken to be in MNI space.
+            Integer labels. A column gives each patient's own. An image's header
+            tells whether it lies in the world of the scan or in MNI space, which
+            needs scans in that space or a model that aligns them.
         names : mapping of int to str, or path, default=None
             Names for the labels, or an atlas's table of them.
 
@@ -352,14 +349,13 @@ class Explanation:
             scan or without labels has NaN.
         """
         totals, regions = {}, None
-        shared = len(self) > 1 and not _is_column(labels)
         if is_atlas(labels):
-            labels, names, shared = labels["maps"], read_atlas(labels).names, True
+            names = read_atlas(labels).names
         elif isinstance(names, str | os.PathLike):
-            names, shared = read_atlas((labels, names)).names, True
+            names = read_atlas((labels, names)).names
         for i in self._labelled(labels):
             values = self._locate(i)[0]
-            image = self._place(i, labels, shared)
+            image = label_image(*self._place(i, labels))
             regions = image.regions(self.index[i], earlier=regions)
             totals[i] = pd.Series(regions.shares @ values.ravel(), regions.labels)
         table = pd.DataFrame(totals).sort_index().T.fillna(0.0)
@@ -377,22 +373,20 @@ class Explanation:
 
         Unlike the nearest label, this keeps a lesion that is smaller than a voxel.
         """
-        covered = self._place(patient, mask).covered()
+        covered = label_image(*self._place(patient, mask)).covered()
         return (covered > 0) & (covered >= covered.max() / 2)
 
     def _place(
-        self, patient: Hashable, labels: Any, shared: bool = False
-    ) -> LabelImage:
+        self, patient: Hashable, labels: Any
+    ) -> tuple[ScanStack, int, Any, bool]:
+        """Give a patient's stack, row and labels, and whether these are in MNI."""
         _, stack, row = self._locate(patient)
-        mni = shared and stack.grid.align is not None
-        placed = stack.place(row, self._own_labels(patient, labels), mni=mni)
-        return LabelImage(
-            placed.read,
-            placed.source.header.shape,
-            placed.to_labels,
-            stack.grid.shape,
-            placed.source.state,
-        )
+        name = self.index[self._position(patient)]
+        if (own := self._own_labels(patient, labels)) is None:
+            raise DataError(f"Patient {name} has no label image.")
+        how = "column" if _is_column(labels) else "image"
+        how = "atlas" if is_atlas(labels) else how
+        return stack, row, own, takes_as_mni(stack, row, own, name, how)
 
     def _mean_displays(self, by: Any) -> dict[str, MapDisplay]:
         means, displays = self.mean_maps(by), {}
@@ -420,6 +414,8 @@ class Explanation:
         """Return a patient's entry of a column, or a shared image; None if missing."""
         if _is_column(labels):
             labels = self._align(labels, "labels").iloc[self._position(patient)]
+        elif is_atlas(labels):
+            labels = labels["maps"]
         return None if has_no_scan(labels) else labels
 
     def _labelled(self, labels: Any) -> list[int]:
