@@ -12,6 +12,7 @@ from nibabel.affines import apply_affine
 from scipy import sparse
 
 from skdtm.exceptions import DataError, ScanError, listing
+from skdtm.explain._placing import in_mni
 from skdtm.explain._regions import LabelImage
 from skdtm.io import Source, read_region_names
 
@@ -28,6 +29,11 @@ class Atlas:
     def affine(self) -> np.ndarray:
         """From the voxels of `labels` to millimetres."""
         return self.source.header.affine
+
+    @property
+    def in_mni(self) -> bool:
+        """Whether its header puts it in MNI space."""
+        return in_mni(self.source)
 
     @property
     def volumes(self) -> np.ndarray:

@@ -27,15 +27,23 @@ def study_atlas(
             "scans."
         )
     atlas = read_atlas(given)
-    if any(m.images and parameters(m.final).get("align") for m in models):
+    aligned = [m for m in models if m.images and parameters(m.final).get("align")]
+    columns = dict.fromkeys(c for m in models if m not in aligned for c in m.images)
+    grids = [grid for name in columns if (grid := _grid(X[name])).space is not None]
+    in_mni = [True] * len(aligned) + [grid.in_mni for grid in grids]
+    if len(set(in_mni)) > 1 and not atlas.in_mni:
+        raise DataError(
+            "Some models' scans are in MNI space and others' in another, and the "
+            "atlas's header does not say that it is in the first. If it is, say so "
+            "with image.set_sform(image.affine, 'mni'); else evaluate them apart."
+        )
+    if aligned:
         return atlas
-    columns = dict.fromkeys(name for model in models for name in model.images)
-    grids = [_grid(X[name]) for name in columns]
-    if not (grids := [grid for grid in grids if grid.space is not None]):
+    if not grids:
         problem = "The scans do not share a space"
     elif not any(atlas.shares(np.array(g.space), g.shape).sum() for g in grids):
         problem = "The scans lie outside the atlas"
-    elif not any(grid.in_mni for grid in grids) and _in_mni(atlas):
+    elif not any(in_mni) and atlas.in_mni:
         problem = "The atlas is in MNI space, and the scans' headers do not say so"
     else:
         return atlas
@@ -48,7 +56,3 @@ def study_atlas(
 def _grid(cells: pd.Series) -> Grid:
     some = cells[~cells.map(has_no_scan).astype(bool)][:_N_SCANS]
     return ScanLoader(max_voxels=2**9).fit(some.to_frame()).grid_
-
-
-def _in_mni(atlas: Atlas) -> bool:
-    return _grid(pd.Series([atlas.source.scan], dtype=object)).in_mni

@@ -18,8 +18,10 @@ COLUMNS += ["scan", "measure", "ml", "n_patients", "n_lesioned"]
 def region_table(
     maps: Sequence[HeldOutMaps], atlas: Atlas | None, n_resamples: int, seed: int
 ) -> pd.DataFrame:
-    """Give each region's mean attribution, with an interval over patients."""
+    """Give each region's mean attribution, for the maps in the atlas's space."""
     shared = [own for own in maps if own.shared]
+    if atlas is not None and atlas.in_mni:
+        shared = [own for own in shared if own.grid.in_mni]
     if atlas is None or not shared:
         return pd.DataFrame(columns=COLUMNS)
     tables = [_one_map(own, atlas, n_resamples, seed) for own in shared]

@@ -82,3 +82,16 @@ def test_an_atlas_that_cannot_serve_is_refused_before_training(lesions):
             evaluate(model, X, lesions.y, atlas=lesions.atlas)
     with pytest.raises(DataError, match="needs an explainer"):
         evaluate(model, lesions.X, lesions.y, atlas=lesions.atlas, explainer=None)
+
+
+def test_an_mni_atlas_leaves_out_a_model_in_another_space(lesions):
+    voxels = np.array([image.get_fdata() for image in lesions.X["mask"][:20]])
+    scanner = from_matvec(np.diag([12, 12, 12]), [-60, -60, -60])
+    X = lesions.X[:20].assign(native=scan_column(voxels, scanner))
+    models = {name: DTMClassifier(name, backbone="fixed") for name in X}
+    study = evaluate(models, X, lesions.y[:20], atlas=lesions.atlas, simpler=False)
+    assert set(study.maps) == {"mask", "native"}
+    assert set(study.regions["model"]) == {"mask"}
+    cropped = nib.Nifti1Image(voxels[0], scanner), ["lesion"]
+    with pytest.raises(DataError, match="evaluate them apart"):
+        evaluate(models, X, lesions.y[:20], atlas=cropped)
