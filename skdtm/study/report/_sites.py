@@ -70,12 +70,17 @@ def methods(study: Findings) -> str:
         if isinstance(study.outcome, Survival)
         else ""
     )
+    ranking = study.by_site.query("metric in ['auc', 'auc_at_cut', 'c_index']")
+    corrected = bool(ranking["value"].round(9).isin([0, 1]).any()) * (
+        " At a site with a discrimination of 0 or 1, half a pair was counted the other "
+        "way, with Hanley and McNeil's standard error at the mean over sites."
+    )
     return (
         f"Discrimination and calibration were estimated within each site.{weighted} "
         f"Estimates were pooled by their bootstrap standard errors ({scale}) in a "
         "random-effects model fitted by restricted maximum likelihood, with the "
         "Hartung–Knapp interval for the mean, never narrower than the usual one, and a "
-        "95% prediction interval for a new site from Student's t."
+        f"95% prediction interval for a new site from Student's t.{corrected}"
     )
 
 

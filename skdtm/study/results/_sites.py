@@ -73,9 +73,30 @@ def pool_sites(by_site: pd.DataFrame) -> pd.DataFrame:
         value, se = part[["value", "se"]].to_numpy(float).T
         with np.errstate(divide="ignore", invalid="ignore"):
             value, se = onto(value), se * slope(value)
+        if onto is logit and (edge := part["value"].round(9).isin([0, 1])).any():
+            value, se = np.where(edge, _at_the_edge(part), [value, se])
         usable = np.isfinite(value) & np.isfinite(se) & (se > 1e-9)
         if usable.sum() > 1:
             *ends, tau, i2 = random_effects(value[usable], se[usable])
             rows.append((model, metric, *back(ends), tau, i2, usable.sum()))
     columns = ["model", "metric", *RandomEffects._fields, "n_sites"]
     return pd.DataFrame(rows, columns=columns)
+
+
+def _at_the_edge(sites: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """Give a logit and its error to sites that rank every pair right, or wrong.
+
+    Half a pair is counted the other way. No resample differs there, so the error is
+    Hanley and McNeil's, in its symmetric form, at the sites' mean. At the site's own
+    value it would be so large as to leave the site out again.
+    """
+    value, n, events = sites[["value", "n", "events"]].to_numpy(float).T
+    events = np.where(np.isnan(events), n / 2, events)
+    pairs = events * (n - events)
+    if sites["metric"].iloc[0] == "c_index":  # two events make a pair too
+        pairs += events * (events - 1) / 2
+    pairs = pairs.clip(1)
+    value = value.clip(0.5 / pairs, 1 - 0.5 / pairs)
+    a = np.nansum(n * value) / (n @ np.isfinite(value))
+    spread = 1 + (n / 2 - 1) * ((1 - a) / (2 - a) + a / (1 + a))
+    return logit(value), np.sqrt(spread / (pairs * a * (1 - a)))

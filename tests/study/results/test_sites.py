@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from scipy.special import expit, logit
+from scipy.special import expit, logit, ndtri
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
@@ -13,6 +13,7 @@ from skdtm import DTMClassifier, DTMRegressor, SurvivalCNNRegressor, survival_ta
 from skdtm.exceptions import DataError
 from skdtm.study import Study
 from skdtm.study.report import _sites
+from skdtm.study.results._sites import pool_sites
 from tests.study.helpers import evaluate, rows, values
 
 OFFSETS = {"north": -1.0, "east": -0.3, "south": 0.3, "west": 1.0, "Dr Solo": 0.0}
@@ -61,6 +62,24 @@ def test_the_summary_shows_what_pooling_hides(study):
     assert level["i2"] > 0.9
     assert level["n_sites"] == 4
     assert 0.5 < auc["pi_low"] < auc["ci_low"] < auc["value"] < auc["pi_high"] < 1
+
+
+def test_sites_that_rank_perfectly_are_pooled_too():
+    rng, found = np.random.default_rng(0), []
+    sizes = {"model": "m", "metric": "auc", "n": 20, "events": 10}
+    for _ in range(60):
+        true, new = expit(rng.normal(logit(0.95), 0.5, (2, 12, 1, 1)))
+        cases = rng.normal(2**0.5 * ndtri(true), 1, (12, 10, 1))
+        ahead = cases > rng.normal(size=(12, 1, 10))
+        se = np.sqrt((ahead.mean(1).var(1) + ahead.mean(2).var(1)) / 10)
+        sites = pd.DataFrame({"value": ahead.mean((1, 2)), "se": se, **sizes})
+        row = pool_sites(sites).iloc[0]
+        inside = np.mean((row.pi_low < new) & (new < row.pi_high))
+        found.append([row.n_sites, row.value, row.ci_low < 0.95 < row.ci_high, inside])
+    n_sites, value, *coverage = np.mean(found, axis=0)
+    assert n_sites == 12
+    assert value == pytest.approx(0.95, abs=0.012)
+    assert min(coverage) > 0.9
 
 
 def test_the_section_names_no_small_site(study, tmp_path):
