@@ -10,11 +10,11 @@ import pandas as pd
 
 from skdtm.explain import blur
 from skdtm.io import Grid, stretch
-from skdtm.study._privacy import MIN_GROUP
+from skdtm.study._privacy import MIN_GROUP, too_few
 from skdtm.study.plan._candidates import Candidate
 from skdtm.study.plan._plan import MAX_EXPLAINED, Plan
 from skdtm.study.plan._splits import Fold
-from skdtm.study.run._maps import MIN_SIDE, read_scan, resize, shown_shape
+from skdtm.study.run._maps import MIN_SIDE, read_scan, resize, shown_shape, with_sums
 
 # The methods whose values are a voxel's own, and add up to the prediction.
 ADDITIVE = ("DeepSHAP", "integrated gradients")
@@ -92,7 +92,7 @@ class HeldOutMaps:
         fine, rows = tuple(first["fine"]), frame["row"].to_numpy()
         verdicts = self.plan.outcome.verdicts(self.predictions)
         verdicts = verdicts.reindex(rows).reset_index(drop=True).dropna()
-        n_summed = sum(len(p["maps"]) for p in self.parts if p["total"] is not None)
+        anatomy = self._sum("total") / sum(len(part["maps"]) for part in self.parts)
         shown = _of_each_kind(verdicts, n)[: self.plan.n_scans]
         sample = np.union1d(np.arange(min(n, MAX_EXPLAINED)), shown).astype(int)
         coarse = np.minimum(self.shape, MIN_SIDE)
@@ -129,7 +129,7 @@ class HeldOutMaps:
             "n_explained": frame["patient"].nunique(),
             "shares": {str(name): float(share) for name, share in shares.items()},
             "means": [[own, display(mean)] for own, mean in means],
-            "anatomy": self._sum("total") / (n_summed or 1),
+            "anatomy": np.zeros_like(anatomy) if too_few(frame["patient"]) else anatomy,
             "overlap": self._overlap(),
             "rows": rows[sample],
             "maps": stack((display(self.maps[i]) for i in sample), coarse),
@@ -178,9 +178,9 @@ def held_out_maps(
         if parts and (request := plan.map_request(candidate, fold)):
             for part in parts:
                 positions = fold.test[request.rows[part["places"]]]
-                by_scan.setdefault(part["scan"], []).append(
-                    part | {"positions": positions}
-                )
+                whole = with_sums(part, plan.cohort.X.iloc[positions])
+                whole = whole | {"positions": positions}
+                by_scan.setdefault(part["scan"], []).append(whole)
     first = predictions.drop_duplicates("row").set_index("row")
     return [
         HeldOutMaps(

@@ -117,6 +117,7 @@ class _Part:
         maps: Any = explanation.maps
         stack = self.stack = explanation.scans[0][0]
         self.method = explanation.details["method"].iloc[0]
+        self.channel = explanation.channel
         shares = explanation.sequences
         cells = self.inputs[list(shares)].iloc[start : start + len(shares)]
         self.shares.append(shares.mask(cells.map(has_no_scan).to_numpy(bool)))
@@ -127,22 +128,22 @@ class _Part:
             self.places.append(start + i)
             self.maps.append(resize(maps[i], coarse))
             self.affines.append(_affine(stack, i))
-            scan = resize(explanation.anatomy(i), fine)
+            scan = resize(_anatomy(stack, i, self.channel), fine)
             self.total = self.total + scan
             self.scans += [scan] * self.keep_scans
             self.to_masks.append(np.full((4, 4), np.nan))
             if mask is not None and stack.has[i, mask]:
                 cell = self.inputs[self._column(mask)].iloc[start + i]
                 self.to_masks[-1] = stack.place(i, cell).to_labels
-                # A mask is served as the square root of the part that it covers.
-                self.overlap = self.overlap + (resize(stack[i][mask] ** 2, fine) >= 0.5)
+                self.overlap = self.overlap + _lesion(stack, i, mask, fine)
 
     def result(
         self, sources: dict[str, str], said: Any, patients: np.ndarray
     ) -> dict[str, Any]:
         """Return it all as plain data."""
         stack, mask = self.stack, self.mask
-        enough = not too_few(patients[self.places])
+        # The sum of a few scans is not kept either; `with_sums` reads them again.
+        enough = self.keep_scans or not too_few(patients[self.places])
         own = {
             "columns": [sources.get(name) for name in self.columns],
             "anchor": [sources.get(name) for name in said.scans],
@@ -158,6 +159,7 @@ class _Part:
             "to_masks": np.stack(self.to_masks),
             "shares": pd.concat(self.shares, ignore_index=True).rename(columns=sources),
             "fine": self.total.shape,
+            "channel": self.channel,
             "total": self.total if enough else None,
             "overlap": self.overlap if enough and self.overlap.ndim else None,
             "grid": asdict(stack.grid),
@@ -175,6 +177,11 @@ class _Part:
 def _mask_channel(stack: ScanStack) -> int | None:
     masks = (j for j, how in enumerate(stack.scalings) if how.method == "mask")
     return next(masks, None)
+
+
+def _lesion(stack: ScanStack, row: int, channel: int, shape: Any) -> np.ndarray:
+    # A mask is served as the square root of the part that it covers.
+    return resize(stack[row][channel] ** 2, shape) >= 0.5
 
 
 def _affine(stack: ScanStack, row: int) -> np.ndarray:
@@ -217,21 +224,46 @@ def read_scan(
     """Return the scan under the `i`-th map of a part, whose rows are `X`."""
     if part["scans"] is not None:
         return resize(part["scans"][i], shape)
-    loader, row, grid = ScanLoader(), X.iloc[[i]], Grid(**part["grid"])
+    grid = Grid(**part["grid"])
     space = grid.space and np.array(grid.space) @ stretch(shape, grid.shape)
-    loader.grid_ = replace(
+    grid = replace(
         grid,
         shape=shape,
         voxel_size=tuple((grid.extent / shape).tolist()),
         space=None if space is None else tuple(map(tuple, space)),
         scan_shape=None,
     )
-    loader.scalings_ = [Scaling(**how) for how in part["scalings"]]
-    mask = part["mask"] and row[part["mask"]]
-    stack = loader.load(
-        row[part["columns"]], mask, allow_missing=True, anchor=row[part["anchor"]]
+    return _anatomy(_read(part, X.iloc[[i]], grid), 0, part["channel"])
+
+
+def with_sums(part: dict[str, Any], X: pd.DataFrame) -> dict[str, Any]:
+    """Add the sums of scans and lesions that a fold of few patients left out."""
+    if part["total"] is not None:
+        return part
+    stack, fine = _read(part, X, Grid(**part["grid"])), part["fine"]
+    rows, mask = range(len(stack)), _mask_channel(stack)
+    total = sum(resize(_anatomy(stack, i, part["channel"]), fine) for i in rows)
+    lesions = [
+        _lesion(stack, i, mask, fine)
+        for i in rows
+        if mask is not None and stack.has[i, mask]
+    ]
+    return part | {"total": total, "overlap": sum(lesions) if lesions else None}
+
+
+def _read(part: dict[str, Any], X: pd.DataFrame, grid: Grid) -> ScanStack:
+    """Read scans again, scaled as their fold's model had them."""
+    loader = ScanLoader()
+    loader.grid_, loader.scalings_ = grid, [Scaling(**x) for x in part["scalings"]]
+    mask = part["mask"] and X[part["mask"]]
+    return loader.load(
+        X[part["columns"]], mask, allow_missing=True, anchor=X[part["anchor"]]
     )
-    return stack[0][stack.has[0].argmax()]
+
+
+def _anatomy(stack: ScanStack, row: int, channel: int) -> np.ndarray:
+    """Return the first scan that a row has, from this channel on."""
+    return stack[row][channel + stack.has[row, channel:].argmax()]
 
 
 def resize(volume: np.ndarray, shape: Any, to_volume: Any = None) -> np.ndarray:
