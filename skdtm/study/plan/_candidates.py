@@ -75,6 +75,12 @@ class Candidate:
         """Its scan columns but for a brain mask, which patients may well share."""
         return [c for c in self.scans if c != parameters(self.final).get("mask")]
 
+    @property
+    def predictors(self) -> list[str]:
+        """Its columns but for the confounders, which only training reads."""
+        confounders = _confounders(self.estimator, self.columns)
+        return [c for c in self.columns if c not in confounders]
+
     def describe_scans(self, X: pd.DataFrame) -> "Description | None":
         """Say how it reads its scans; None if it has none, or is not skdtm's.
 
@@ -142,14 +148,26 @@ def user_candidate(
     ids: Collection[str],
     sites: Collection[str],
 ) -> Candidate:
-    """Give a model the table, and those scans and ID columns that it names; no site."""
+    """Give a model the table, and the scans and ID columns that it names.
+
+    It gets the site only as a confounder, which is no feature.
+    """
     final = final_estimator(model)
     if is_ours(final) and not steps_before(model):
         # Positions would shift once columns are withheld.
         set_known(final, image=final.describe(X).scans or None)
     named = _named_columns(model, [*scans, *ids])
     withheld = [column for column in [*scans, *ids] if column not in named]
-    withheld += [column for column in sites if column not in ids]
+    spared = [*ids, *_confounders(model, list(sites))]
+    withheld += [column for column in sites if column not in spared]
+    searched = [key for *_, grid in grids(model) for part in grid for key in part]
+    if _named_columns(model, list(sites)) and any(
+        key.endswith("confounders") for key in searched
+    ):
+        raise DataError(
+            f"Model {name!r} searches over its confounders, so the site could become "
+            "a feature. Give evaluate a model for each choice."
+        )
     _forget(model, withheld, name)
     columns = [column for column in X.columns if column not in withheld]
     if not columns:
@@ -252,6 +270,11 @@ def _forget(model: Any, columns: Collection[str], name: str) -> None:
             left = [column for column in listed if column not in columns]
             kept.append((label, step, chosen if len(left) == len(listed) else left))
         part.set_params(transformers=kept)
+
+
+def _confounders(model: Any, columns: Sequence[str]) -> list[str]:
+    given = parameters(final_estimator(model)).get("confounders")
+    return [] if given is None else _named_columns(np.ravel(given).tolist(), columns)
 
 
 def _named_columns(model: Any, columns: Sequence[str]) -> list[str]:

@@ -85,7 +85,7 @@ def model_record(
         "role": candidate.role,
         "baseline": candidate.baseline and candidate.baseline.name,
         "same_model": candidate.same,
-        "columns": candidate.columns if candidate.reads_table else candidate.scans,
+        "columns": candidate.predictors if candidate.reads_table else candidate.scans,
         "scans": candidate.scans,
         "settings": _settings(candidate.estimator),
         "simpler": [each.name for each in candidate.simpler.values()],

@@ -6,10 +6,16 @@ from scipy.special import expit, logit, ndtri
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
-from sklearn.model_selection import GroupKFold
+from sklearn.model_selection import GridSearchCV, GroupKFold
 from sklearn.pipeline import make_pipeline
 
-from skdtm import DTMClassifier, DTMRegressor, SurvivalCNNRegressor, survival_target
+from skdtm import (
+    DTMClassifier,
+    DTMRegressor,
+    MultimodalFusionClassifier,
+    SurvivalCNNRegressor,
+    survival_target,
+)
 from skdtm.exceptions import DataError
 from skdtm.study import Study
 from skdtm.study.report import _sites
@@ -106,6 +112,16 @@ def test_the_site_is_no_feature_however_it_is_given(cohort):
     assert not study.settings["site_folds"]
     assert study.outside.by_site.empty
     assert evaluate(model, X, y, site="code", cv=GroupKFold(2)).settings["site_folds"]
+
+
+def test_the_site_may_be_a_confounder(cohort):
+    X, y = cohort[["x", "hospital"]][:1200:20], cohort["poor"][:1200:20]
+    model = MultimodalFusionClassifier(confounders=["hospital"], max_epochs=1)
+    study = evaluate({"m": model}, X, y, site="hospital", cv=2)
+    assert all("hospital" not in model["columns"] for model in study.models.values())
+    search = GridSearchCV(model, {"confounders": [None, ["hospital"]]})
+    with pytest.raises(DataError, match="a model for each choice"):
+        evaluate(search, X, y, site="hospital")
 
 
 @pytest.mark.parametrize("kind", ["survival", "number"])
