@@ -19,12 +19,8 @@ from skdtm.study.plan._columns import flag_telltales
 from skdtm.study.plan._inner import refuse_blind_splits
 from skdtm.study.plan._lineup import line_up
 from skdtm.study.plan._plan import MAX_EXPLAINED, Plan
-from skdtm.study.plan._selection import (
-    Selection,
-    check_scans,
-    check_table,
-    select_patients,
-)
+from skdtm.study.plan._scans import check_scans, refuse_odd_scans
+from skdtm.study.plan._selection import Selection, check_table, select_patients
 from skdtm.study.plan._sites import check_sites, site_title
 from skdtm.study.plan._splits import make_folds, refuse_leaks
 from skdtm.study.plan._subgroups import read_subgroups
@@ -180,7 +176,7 @@ def evaluate(
     outcome, target = selection.outcome(ordinal, cut)
     check_table(selection.kept.X, selection.models)
     before = time.process_time()
-    check_scans(selection.kept.X, selection.models)
+    readers = check_scans(selection.kept.X, selection.models)
     reading = time.process_time() - before
     atlas = study_atlas(atlas, explainer, selection.kept.X, selection.models)
     check_sites(selection.kept.who[selection.kept.inside])
@@ -193,6 +189,7 @@ def evaluate(
     folds = make_folds(cv, n_repeats, seed, cohort, target, outcome, n_given)
     refuse_leaks(folds, cohort)
     refuse_blind_splits(selection.models, folds, cohort)
+    refuse_odd_scans(cohort.X, readers, folds)
 
     # Fit the models and their baselines on every fold.
     table, y_inside = selection.table, target[cohort.inside]

@@ -149,13 +149,3 @@ def check_table(X: pd.DataFrame, models: Sequence[Candidate]) -> None:
     for model in models:
         if is_ours(model.estimator):
             TableEncoder().fit(X[model.estimator.describe(X[model.columns]).table])
-
-
-def check_scans(X: pd.DataFrame, models: Sequence[Candidate]) -> None:
-    """Read every scan before training starts, so that one error lists all faults.
-
-    The loaders are thrown away. What they decoded stays cached for the folds.
-    """
-    for model in models:
-        if (said := model.describe_scans(X)) and said.read_scans:
-            said.read_scans(X)

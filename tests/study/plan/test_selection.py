@@ -1,3 +1,4 @@
+import nibabel as nib
 import numpy as np
 import pandas as pd
 import pytest
@@ -69,6 +70,17 @@ def test_every_unreadable_scan_is_named_before_training(stroke, dtm):
     X.iloc[[0, -1], 0] = ["gone.nii.gz", "lost.nii.gz"]
     with pytest.raises(DataError, match=r"(?s)gone.*lost"):
         evaluate(dtm, X, stroke["poor_outcome"], cv=KFold(2))
+
+
+def test_a_scan_that_its_fold_would_refuse_is_named_before_training(
+    stroke, dtm, monkeypatch
+):
+    X, like = stroke[["dwi", "age"]].copy(), stroke["dwi"].iloc[0]
+    blank = nib.Nifti1Image(np.zeros((10, 10, 8)), nib.load(like).affine)
+    X["dwi"] = [*X["dwi"][:-1], blank]
+    monkeypatch.setattr(DTMClassifier, "fit", lambda *_: pytest.fail("It trained."))
+    with pytest.raises(DataError, match=f"'dwi' of {X.index[-1]} is blank; give the"):
+        evaluate(dtm, X, stroke["poor_outcome"])
 
 
 def test_fusion_keeps_patients_without_a_scan(tmp_path):
