@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from copy import copy
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,16 +17,12 @@ def loaders_by_column(shared: ScanLoader, scans: pd.DataFrame) -> list[ScanLoade
 
     Among volumes and pictures, one `image_shape` is for those that have its axes.
     """
-    names, shape, normalize = list(scans), shared.image_shape, shared.normalize
-    for parameter, given in ("image_shape", shape), ("normalize", normalize):
-        if isinstance(given, Mapping) and (unknown := given.keys() - set(names)):
-            raise ValueError(
-                f"{parameter} names {listing(map(repr, sorted(unknown)))}, but the "
-                f"scan columns are {listing(map(repr, names))}."
-            )
+    names = list(scans)
+    shape = _by_column(shared, "image_shape", names)
+    normalize = _by_column(shared, "normalize", names)
     shapes = shape if isinstance(shape, Mapping) else dict.fromkeys(names, shape)
     if not isinstance(shape, str | Mapping) and np.iterable(shape):
-        flat = len(shape) == 2 or 1 in shape
+        flat = len([*shape]) == 2 or 1 in shape
         suited = [name for name in names if _is_flat(scans[name]) == flat]
         shapes = dict.fromkeys(suited or names, shape)
     loaders = [copy(shared) for _ in names]
@@ -37,7 +34,7 @@ def loaders_by_column(shared: ScanLoader, scans: pd.DataFrame) -> list[ScanLoade
 
 
 def require_one_grid(shared: ScanLoader, scans: pd.DataFrame) -> None:
-    """Refuse what a network that trains cannot take as channels."""
+    """Refuse what a network that trains cannot take as channels, and name the rest."""
     flat = (
         {_is_flat(cells) for _, cells in scans.items()} if scans.shape[1] > 1 else set()
     )
@@ -46,6 +43,23 @@ def require_one_grid(shared: ScanLoader, scans: pd.DataFrame) -> None:
             "A network that trains needs one image_shape for all its scans, and cannot "
             "mix pictures with volumes. For a grid by column, use backbone='fixed'."
         )
+    shared.normalize = _by_column(shared, "normalize", list(scans))
+
+
+def _by_column(shared: ScanLoader, parameter: str, names: list[str]) -> Any:
+    """Key a setting by the scan columns, which a transformer may have prefixed."""
+    if not isinstance(given := getattr(shared, parameter), Mapping):
+        return given
+    found = {}
+    for key, value in given.items():
+        own = [key] if key in names else [n for n in names if n.endswith(f"__{key}")]
+        if len(own) != 1 or own[0] in found:
+            raise ValueError(
+                f"{parameter} names {key!r}, but the scan columns are "
+                f"{listing(map(repr, names))}. Name each at most once."
+            )
+        found[own[0]] = value
+    return found
 
 
 def _is_flat(cells: pd.Series) -> bool | None:

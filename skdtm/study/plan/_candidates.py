@@ -40,7 +40,7 @@ _SCAN_SETTINGS = {
     "backbone",
     "conv",
 }
-READING = ("image_shape", "normalize", "align")
+_READING = ("image_shape", "normalize", "align")
 _GRIDS = ("param_grid", "param_distributions")
 
 
@@ -81,6 +81,20 @@ class Candidate:
         confounders = _confounders(self.estimator, self.columns)
         return [c for c in self.columns if c not in confounders]
 
+    @property
+    def reading(self) -> dict[str, Any]:
+        """How it reads its images, under X's names rather than a Pipeline's."""
+
+        def in_X(key: Any) -> Any:
+            return max(_named_columns(key, self.images), key=len, default=key)
+
+        own, found = parameters(self.final), dict[str, Any](image=self.images)
+        for name in _READING:
+            found[name] = given = own[name]
+            if isinstance(given, Mapping):
+                found[name] = {in_X(key): value for key, value in given.items()}
+        return found
+
     def describe_scans(self, X: pd.DataFrame) -> "Description | None":
         """Say how it reads its scans; None if it has none, or is not skdtm's.
 
@@ -92,8 +106,8 @@ class Candidate:
         if "image" not in own:
             return None
         reader = type(self.final)().set_params(
-            **{key: own[key] for key in (*READING, "backbone") if key in own},
-            image=self.images,
+            **self.reading,
+            backbone=own["backbone"],
             mask=own["mask"] if own["mask"] in self.scans else None,
         )
         return reader.describe(X[self.scans])

@@ -12,7 +12,7 @@ from skdtm._wrappers import parameters, set_known, steps_before
 from skdtm.io import has_no_scan, measure_acquisition, measure_volume
 from skdtm.study._privacy import MIN_GROUP
 from skdtm.study.plan._baselines import Baselines
-from skdtm.study.plan._candidates import READING, Candidate, stripped, traits
+from skdtm.study.plan._candidates import Candidate, stripped, traits
 from skdtm.study.plan._cohort import Cohort
 
 NAMES = {
@@ -94,10 +94,7 @@ class Simpler:
             estimator = type(model.final)(device=self.baselines.device)
         usable = callable(own["mask"]) or own["mask"] in model.scans
         estimator.set_params(
-            image=model.images,
-            mask=own["mask"] if usable else None,
-            backbone="fixed",
-            **{key: own[key] for key in READING},
+            mask=own["mask"] if usable else None, backbone="fixed", **model.reading
         )
         columns = [*table.columns, *model.scans]
         return Candidate("", estimator, columns, model.scans, baseline=table)
@@ -115,7 +112,7 @@ def scans_only(model: Candidate, X: pd.DataFrame, null: Candidate) -> Candidate 
     found = Candidate(
         f"{model.name}, scans only", estimator, columns, model.scans, "scans_only", null
     )
-    set_known(found.final, image=model.images)
+    set_known(found.final, **model.reading)
     return found
 
 

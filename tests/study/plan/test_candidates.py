@@ -1,6 +1,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pytest
 import torch
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression
@@ -68,6 +69,19 @@ def test_baselines_reach_through_pipelines_and_searches(stroke, dtm):
     alone = {n: m for n, m in study.models.items() if n not in ("search", "measured")}
     question, found = answers(replace(study, models=alone))
     assert "scans alone" in question and found[0].model == "image only"
+
+
+@pytest.mark.parametrize("key", ["dwi", "remainder__dwi"])
+def test_settings_by_column_hold_behind_a_prefix(stroke, key):
+    step = make_column_transformer(("passthrough", ["age"]), remainder="passthrough")
+    settings = {"normalize": {key: "cohort"}, "image_shape": {key: (4, 4, 4)}}
+    final = DTMClassifier("dwi", backbone="fixed", **settings)
+    model = make_pipeline(step.set_output(transform="pandas"), final)
+    X, y = stroke[["dwi", "age"]][:20], stroke["poor_outcome"][:20]
+    study = evaluate({"m": model}, X, y, cv=2, scans_only=True)
+    for name in "m", "m, scans only":
+        (scan,) = study.models[name]["facts"]["scans"].values()
+        assert (scan["normalize"], scan["shape"]) == ("cohort", [4, 4, 4])
 
 
 def test_scans_in_an_array_are_held_against_the_null(quick):
