@@ -9,7 +9,7 @@ import pandas as pd
 from sklearn.base import clone
 
 from skdtm._wrappers import parameters, set_known, steps_before
-from skdtm.io import has_no_scan, measure_acquisition, measure_volume
+from skdtm.io import Source, has_no_scan, measure_acquisition, measure_volume
 from skdtm.study._privacy import MIN_GROUP
 from skdtm.study.plan._baselines import Baselines
 from skdtm.study.plan._candidates import Candidate, stripped, traits
@@ -27,6 +27,8 @@ _DISTINCT = 0.05
 # About twice the SD among IXI's heads from one scanner. What varies less is anatomy,
 # which follows age and would be taken for a shortcut.
 _ANATOMY = {"sharpness": 0.04, "noise": 0.25}
+# A brain exceeds one of these, however its image is padded; a typical lesion neither.
+_HEAD_SHARE, _HEAD_ML = 0.1, 500
 
 
 @dataclass
@@ -131,9 +133,19 @@ def _volumes(scans: pd.DataFrame) -> Iterator[tuple[str, Any]]:
     for column, cells in scans.items():
         volume = measure_volume(cells)
         # A blank scan among intensities has a volume too.
-        if 2 * volume.count() > sum(not has_no_scan(cell) for cell in cells):
+        masks = sum(not _shows_a_head(cell) for cell in cells[volume.notna()])
+        if 2 * masks > sum(not has_no_scan(cell) for cell in cells):
             # The cube root tames the skew as a logarithm would, at any scale and at 0.
             yield f"{column}: cube root of volume", np.cbrt(volume)
+
+
+def _shows_a_head(cell: Any) -> bool:
+    """Tell intensities from 0 to 1 from a lesion's probabilities, which fill less."""
+    scan = Source(cell)
+    covered, header = scan.profile.covered, scan.header
+    millilitres = covered * header.voxel_size.prod() / 1000
+    large = covered > _HEAD_SHARE * np.prod(header.shape) or millilitres > _HEAD_ML
+    return scan.content.values == "probability" and bool(large)
 
 
 def _acquisition(scans: pd.DataFrame, inside: np.ndarray) -> Iterator[tuple[str, Any]]:

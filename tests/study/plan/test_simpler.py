@@ -55,6 +55,19 @@ def test_the_heads_of_one_scanner_have_no_shortcut_to_their_age(shared_data):
     assert not study.models["m"]["simpler"]
 
 
+def test_intensities_from_0_to_1_have_no_lesion_volume():
+    rng = np.random.default_rng(0)
+    heads, lesions = rng.random((2, 20, 8, 8, 8))
+    lesions[:, 3:] = lesions[:, :, 3:, :] = lesions[..., 4:] = 0
+    for voxels, expected in (heads, False), (lesions, True):
+        X, model = (
+            pd.DataFrame({"t": scan_column(voxels)}),
+            DTMRegressor("t", backbone="fixed"),
+        )
+        study = evaluate({"m": model}, X, np.arange(20.0), cv=2)
+        assert ("lesion volume" in study.models) == expected
+
+
 def test_a_mask_is_held_against_its_volume(cohort):
     study, found = gains(cohort, "lesion", cohort["side"] - 4.5, scans_only=True)
     assert "table + acquisition" not in study.models["m"]["simpler"]  # all are alike
