@@ -84,12 +84,10 @@ def read_atlas(atlas: Any) -> Atlas:
     image, names = atlas
     try:
         source = Source(image)
-        volume = source.decode()
+        voxels = source.decode().dense()
     except ScanError as error:
         where = f" {image}" if isinstance(image, str | os.PathLike) else ""
         raise ScanError(f"The atlas{where}: {error}.") from error
-    voxels = np.full(volume.shape, volume.background, np.float32, "F")
-    voxels[volume.box] += volume.core
     labels = np.rint(voxels).astype(np.int32)
     if not labels.any() or np.abs(voxels - labels).max() > 0.01:
         raise DataError(

@@ -49,15 +49,6 @@ class ScanView(ModelView):
         """Which channels the map is of."""
         return np.array([self.scan in (None, name) for name in self.channels], bool)
 
-    @property
-    def reference(self) -> Tensor | float:
-        """The scan that stands for no finding: the mean one if known, or else 0."""
-        if self.mean_scan is None:
-            return 0.0
-        return torch.tensor(
-            self.mean_scan, dtype=torch.float32, device=self.rows.device
-        )
-
     @cached_property
     def has(self) -> np.ndarray:
         """Whether each patient has a scan in each of the `sequences`."""
@@ -106,7 +97,7 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
 
     def _fill(self, view: ScanView) -> Tensor | float:
         """Give the values that stand for a hidden voxel."""
-        return view.reference
+        return reference(view)
 
     def _cover(self, view: ScanView, row: int, image: Tensor) -> Tensor:
         """Hide the mapped channels of a patient's image, unless they are missing."""
@@ -312,6 +303,13 @@ class BaseExplainer(TransformerMixin, BaseEstimator):
             pd.DataFrame([own.sequences for own in rest], view.index),
             int(view.mapped.argmax()) if view.channels else 0,
         )
+
+
+def reference(view: ModelView) -> Tensor | float:
+    """Give the scan that stands for no finding: the mean one if known, or else 0."""
+    if view.mean_scan is None:
+        return 0.0
+    return torch.tensor(view.mean_scan, dtype=torch.float32, device=view.rows.device)
 
 
 def output(view: ModelView, latent: Tensor, row: int) -> Tensor:

@@ -9,18 +9,11 @@ import numpy as np
 import pandas as pd
 
 from skdtm.exceptions import DataError, listing
-from skdtm.io import is_number, level_key, tidy
+from skdtm.study._privacy import level_id
 from skdtm.study.plan._columns import readable
 from skdtm.study.plan._outcomes import Classes, Outcome
 
 _TEXTS = ("name", "unit", "event")
-
-
-def level_id(value: object) -> str:
-    """Give what the spellings of a level share, be it 1, 1.0, "1" or True."""
-    text = tidy(str(value))
-    text = {"true": "1", "false": "0"}.get(text.lower(), text)
-    return f"{float(text):.15g}" if is_number(text) else level_key(text)
 
 
 def read_labels(

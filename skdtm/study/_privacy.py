@@ -58,8 +58,8 @@ def rare_terms(
         for name in (head[i:] for i in starts if head[i:] in table):
             if name not in rare:
                 sizes = pd.Series(patients).groupby(table[name].to_numpy()).nunique()
-                rare[name] = {_key(x) for x in sizes.index[sizes < MIN_GROUP]}
-            if _key(value) in rare[name]:
+                rare[name] = {level_id(x) for x in sizes.index[sizes < MIN_GROUP]}
+            if level_id(value) in rare[name]:
                 return True
         return False
 
@@ -75,6 +75,8 @@ def rare_terms(
     ]
 
 
-def _key(value: object) -> str:
+def level_id(value: object) -> str:
+    """Give what the spellings of a level share, be it 1, 1.0, "1" or True."""
     text = tidy(str(value))
+    text = {"true": "1", "false": "0"}.get(text.lower(), text)
     return f"{float(text):.15g}" if is_number(text) else level_key(text)

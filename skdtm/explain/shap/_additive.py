@@ -16,6 +16,7 @@ from skdtm.explain._base import (
     Inputs,
     ScanView,
     Shares,
+    reference,
     scans_per_batch,
 )
 from skdtm.models import ModelView
@@ -88,9 +89,7 @@ class Additive(BaseExplainer):
 
     def _average_scan(self, view: ModelView) -> Tensor:
         blank = torch.zeros_like(view.batch([0])["image"])
-        if view.mean_scan is None or self.background is not None:
-            return blank
-        return blank + blank.new_tensor(view.mean_scan)
+        return blank + reference(view) if self.background is None else blank
 
 
 def _batches(background: ModelView, names: list[str]) -> Iterator[Inputs]:

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, replace
 from typing import Any
 
-from skdtm.study._labels import level_id
+from skdtm.study._privacy import level_id
 from skdtm.study.plan._outcomes import Classes, Outcome, Survival
 from skdtm.study.results._findings import Findings
 

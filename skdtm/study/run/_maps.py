@@ -1,6 +1,6 @@
 """Explain held-out patients while their fold's model exists, and keep little."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
@@ -73,14 +73,15 @@ def explain_fold(
         if columns != said.scans:
             explainer.set_params(scan=columns[0])
         explain = partial(explainer.explain, target=target)
-        part = _Part(columns, inputs, side, keep_scans=not sources)
+        view = final.view(inputs[:1], scan=columns[0])
+        part = _Part(view.channels, inputs, side, keep_scans=not sources)
         for start in range(0, len(X), _AT_ONCE):
             explanation = explain(X[start : start + _AT_ONCE])
             if explanation.maps is None:
                 return []
             part.add(explanation, start)
         if part.maps:
-            centred = final.view(inputs[:1], scan=columns[0]).mean_scan is not None
+            centred = view.mean_scan is not None
             parts.append(
                 part.result(sources, said, request.patients) | {"centred": centred}
             )
@@ -97,13 +98,13 @@ def _default_explainer(model: Any, X: Any) -> tuple[Callable[[Any], Any], bool]:
 
 
 class _Part:
-    """What is kept of the maps on one grid, whose channels are these `columns`."""
+    """What is kept of the maps on one grid, with the column of each channel."""
 
     def __init__(
-        self, columns: list[str], inputs: pd.DataFrame, side: int, keep_scans: bool
+        self, channels: Sequence[str], inputs: pd.DataFrame, side: int, keep_scans: bool
     ) -> None:
-        self.columns, self.inputs, self.side = columns, inputs, side
-        self.keep_scans = keep_scans
+        self.channels, self.columns = channels, list(dict.fromkeys(channels))
+        self.inputs, self.side, self.keep_scans = inputs, side, keep_scans
         self.places: list[int] = []
         self.maps: list[np.ndarray] = []
         self.affines: list[np.ndarray] = []
@@ -133,7 +134,7 @@ class _Part:
             self.scans += [scan] * self.keep_scans
             self.to_masks.append(np.full((4, 4), np.nan))
             if mask is not None and stack.has[i, mask]:
-                cell = self.inputs[self._column(mask)].iloc[start + i]
+                cell = self.inputs[self.channels[mask]].iloc[start + i]
                 self.to_masks[-1] = stack.place(i, cell).to_labels
                 self.overlap = self.overlap + _lesion(stack, i, mask, fine)
 
@@ -148,7 +149,7 @@ class _Part:
             "columns": [sources.get(name) for name in self.columns],
             "anchor": [sources.get(name) for name in said.scans],
             "mask": sources.get(said.mask),
-            "lesion": None if mask is None else sources.get(self._column(mask)),
+            "lesion": None if mask is None else sources.get(self.channels[mask]),
         }
         return {
             "method": self.method,
@@ -167,11 +168,6 @@ class _Part:
             "scans": np.stack(self.scans) if self.keep_scans else None,
             **own,
         }
-
-    def _column(self, channel: int) -> str:
-        """Name a channel's column; the bands of a colour picture share one."""
-        starts = [not how.band for how in self.stack.scalings]
-        return self.columns[sum(starts[: channel + 1]) - 1]
 
 
 def _mask_channel(stack: ScanStack) -> int | None:
