@@ -79,7 +79,7 @@ class _Check:
         model = _StandIn(data.images, data.mask, data.group, classifies)
         needs_scans = not kinds <= {"fusion", "causal"}
         selection = select_rows(data.X, data.y, model, needs_scans)
-        self.data, self.selection = data, selection
+        self.data, self.choice, self.selection = data, choice, selection
         given = {**choice.scans, **choice.settings}
         self.settings = {key.rpartition(".")[2]: given[key] for key in given}
         self.cohort, self.table = selection.kept, selection.table
@@ -140,8 +140,11 @@ class _Check:
             )
 
     def outcome(self) -> Iterator[str]:
+        self.choice.check_outcome(self.data)
         outcome, y = self.selection.outcome("dtm" in self.kinds or None)
         yield f"\nOutcome: {outcome.name} ({outcome.kind})"
+        if self.data.sides:
+            yield f"  {self.data.sides}"
         if hasattr(outcome, "labels"):
             sizes = Counter(y.tolist())
             yield f"  {_counted(((x, sizes[x]) for x in outcome.labels), 50)}"

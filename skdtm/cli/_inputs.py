@@ -1,7 +1,5 @@
 """A cohort on disk, and the part that each of its columns plays."""
 
-import operator
-import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from skdtm.cli._scale import Cut, refuse_codes
 from skdtm.exceptions import DataError, listing
 from skdtm.io import (
     TRUTH,
@@ -24,10 +23,6 @@ from skdtm.io import (
 from skdtm.preprocessing import Column, describe_cell
 
 MASK = "brain_mask"
-
-_CUT = re.compile(r"(.+?)\s*([<>]=?)\s*(-?\d+(?:\.\d+)?)")
-_LOST = re.compile(r"-\d+|9+|[789]{2,}")
-_SIGNS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 
 @dataclass(frozen=True)
@@ -94,7 +89,7 @@ class Roles:
 class Data:
     """X and y, in which outcomes and scans may still be missing.
 
-    `subgroups` has the same rows as X.
+    `subgroups` has the same rows as X. `sides` says which values a cut puts where.
     """
 
     X: pd.DataFrame
@@ -105,6 +100,7 @@ class Data:
     mask: str | None
     group: str | None
     subgroups: pd.DataFrame
+    sides: str
 
     @property
     def table(self) -> pd.DataFrame:
@@ -147,13 +143,16 @@ def read_data(files: Files, roles: Roles) -> Data:
 
     mask = MASK if files.mask else None
     X = cohort[[*files.images, *predictors, *filter(None, [mask]), *keys]]
-    y, subgroups = read_outcome(files, roles, cohort), cohort[[*roles.subgroups]]
-    return Data(X, y, [*roles.features], genes, [*files.images], mask, group, subgroups)
+    y, scale = read_outcome(files, roles, cohort)
+    cut = Cut.parse(roles.target or "")
+    features, images = [*roles.features], [*files.images]
+    subgroups, sides = cohort[[*roles.subgroups]], cut.sides(scale) if cut else ""
+    return Data(X, y, features, genes, images, mask, group, subgroups, sides)
 
 
 def column_of(target: str) -> str:
     """Name the column behind an outcome, which may be a cut such as ``mrs>2``."""
-    return cut[1] if (cut := _CUT.fullmatch(target)) else target
+    return cut.column if (cut := Cut.parse(target)) else target
 
 
 def outcome_columns(roles: Roles) -> list[str]:
@@ -164,26 +163,28 @@ def outcome_columns(roles: Roles) -> list[str]:
     return list(filter(None, [column_of(roles.target or ""), event]))
 
 
-def read_outcome(files: Files, roles: Roles, cohort: pd.DataFrame) -> Any:
-    """Make y from the `outcome_columns` of a cohort; without a target, all zeros."""
+def read_outcome(
+    files: Files, roles: Roles, cohort: pd.DataFrame
+) -> tuple[Any, pd.Series]:
+    """Make y from the `outcome_columns` of a cohort; without a target, all zeros.
+
+    The second result is the target's own column, as numbers if it is cut.
+    """
     if not roles.target:
-        return pd.Series(0, cohort.index)
+        return (zeros := pd.Series(0, cohort.index)), zeros
     target, *event = outcome_columns(roles)
-    y = cohort[target]
-    if cut := _CUT.fullmatch(roles.target):
-        if y.dtype == "category" and not all(map(is_number, map(str, y.dropna()))):
-            # SPSS and Stata show labels, but a cut is one of the codes behind them.
-            codes = replace(files, images={}, mask=None).read([], [target])[target]
-            y = _codes_of_a_scale(codes.where(y.notna().to_numpy()), y)
-        y = _dichotomise(y, cut[2], float(cut[3])).rename(f"{target} {cut[2]} {cut[3]}")
+    y = scale = cohort[target]
+    if cut := Cut.parse(roles.target):
+        scale = _numbers_to_cut(files, y, roles.classes)
+        y = cut.classes(scale)
     elif roles.classes:
         y = _in_order(y, roles.classes)
     elif y.dtype == "str":
         Column(y).learn_levels(np.ones(len(y)))  # a stray cell must not be a class
     if event:
-        happened = str(roles.event).partition("=")[2]
-        return pd.DataFrame({"time": y, "event": _events(cohort[event[0]], happened)})
-    return y
+        events = _events(cohort[event[0]], str(roles.event).partition("=")[2])
+        return pd.DataFrame({"time": y, "event": events}), scale
+    return y, scale
 
 
 def _refuse_double_roles(names: list[str]) -> None:
@@ -196,25 +197,19 @@ def _refuse_double_roles(names: list[str]) -> None:
         )
 
 
-def _codes_of_a_scale(codes: pd.Series, labels: pd.Series) -> pd.Series:
-    """Refuse a code such as 9 or -1 that stands apart, as one for "lost" does."""
-    numbers = pd.to_numeric(codes, errors="coerce").to_numpy(float, na_value=np.nan)
-    used = np.unique(numbers[~np.isnan(numbers)])
-    for code, nearest in [used[:2], used[:-3:-1]] if len(used) > 2 else []:
-        apart = abs(code - nearest) > 1 or code < 0 <= nearest
-        if apart and _LOST.fullmatch(f"{code:g}"):
-            raise DataError(
-                f"Column {codes.name!r} has the code {code:g}, labelled "
-                f"{labels[numbers == code].iloc[0]!r}, which seems no step of its "
-                f"scale. Give --missing {codes.name}={code:g}, or recode it."
-            )
-    return codes
-
-
-def _dichotomise(column: pd.Series, sign: str, cut: float) -> pd.Series:
-    numbers = pd.to_numeric(column, errors="coerce")
+def _numbers_to_cut(files: Files, column: pd.Series, classes: Sequence[str]) -> Any:
+    labels = None
+    if column.dtype == "category" and not all(
+        map(is_number, map(str, column.dropna()))
+    ):
+        # SPSS and Stata show labels, but a cut is one of the codes behind them.
+        labels, name = column, str(column.name)
+        codes = replace(files, images={}, mask=None).read([], [name])[name]
+        column = codes.where(labels.notna().to_numpy())
+    numbers = pd.to_numeric(column, errors="coerce").astype(float)
     _refuse_first(column, numbers.isna(), "which is not a number")
-    return _SIGNS[sign](numbers, cut).astype(float).where(column.notna())
+    refuse_codes(numbers, classes, labels)
+    return numbers
 
 
 def _in_order(column: pd.Series, classes: Sequence[str]) -> pd.Series:

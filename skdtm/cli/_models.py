@@ -10,6 +10,7 @@ import pandas as pd
 import skdtm
 from skdtm._wrappers import set_known
 from skdtm.cli._inputs import Data
+from skdtm.cli._scale import refuse_codes
 from skdtm.exceptions import DataError, listing
 from skdtm.io import read_gene_graph
 
@@ -51,8 +52,18 @@ class ModelChoice:
             raise DataError("The causal model reads no scans. Leave out --image.")
         return names
 
+    def check_outcome(self, data: Data) -> None:
+        """Refuse an outcome that these models would read otherwise than it is meant."""
+        y = data.y
+        if isinstance(y, pd.DataFrame) or getattr(y.dtype, "ordered", False):
+            return
+        numbers = pd.to_numeric(y.astype(object), errors="coerce").astype(float)
+        if "dtm" in self.kinds(data) and numbers.count() == y.count():
+            refuse_codes(numbers)
+
     def build(self, data: Data) -> dict[str, Any]:
         """Make unfitted estimators that know the roles of the columns."""
+        self.check_outcome(data)
         survival = isinstance(data.y, pd.DataFrame)
         models = {name: getattr(skdtm, _CLASSES[name])() for name in self.kinds(data)}
         ordered = not survival and getattr(data.y.dtype, "ordered", False)

@@ -136,6 +136,7 @@ def with_outcome(command: Command, required: bool = True) -> Command:
             metavar="COLUMN",
             help="The outcome, a cut of it such as 'mrs>2', or the survival time.",
         ),
+        names("--classes", help="The outcome's labels, from lowest to highest."),
         click.option(
             "--event",
             metavar="COLUMN[=VALUE]",
@@ -160,7 +161,6 @@ def with_model(command: Command, needs_target: bool = True) -> Command:
 
     options = _declare(
         bundled,
-        names("--classes", help="The outcome's labels, from lowest to highest."),
         names("--features", help="The clinical columns to predict from."),
         names("--categorical", help="Features whose numbers are codes."),
         names(

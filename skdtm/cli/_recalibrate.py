@@ -1,6 +1,6 @@
 """Adjust a saved model to a new hospital."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -22,15 +22,16 @@ def run_recalibrate(
     model_file: Path,
     files: Files,
     target: str,
+    classes: Sequence[str],
     event: str | None,
     slope: bool,
     out: Path,
 ) -> Iterator[str]:
     """Save a copy of the model whose predictions fit these patients' outcomes."""
     check_outputs([out], [model_file, files.table])
-    model, roles = load_model(model_file), Roles(target, event=event)
+    model, roles = load_model(model_file), Roles(target, classes=classes, event=event)
     table = replace(files, images={}, mask=None).read(outcome_columns(roles))
-    y = read_outcome(files, roles, table)
+    y, _ = read_outcome(files, roles, table)
     patients = read_for(model, files)
     final, _ = unwrap(model, patients.X[:1])
     if not isinstance(final, NetworkEstimator):

@@ -48,9 +48,14 @@ def run_evaluate(
     written = [out / name for name in (REPORT, WORD, "metrics.csv", "predictions.csv")]
     check_outputs(written, filter(None, [files.table, test]))
     data = _read_usable(files, roles)
+    if data.sides:
+        yield data.sides
     if test is not None:
         outside = _read_usable(replace(files, table=test), replace(roles, subgroups=()))
+        replace(choice, names=choice.kinds(data)).check_outcome(outside)
         settings["test"] = outside.X, outside.y
+        if outside.sides not in ("", data.sides):
+            yield f"In {test}: {outside.sides}"
     if labels is not None:
         settings["labels"] = read_labels(labels, files, data)
     if roles.subgroups:
@@ -80,7 +85,7 @@ def run_fit(
     selection = select_patients(models, data.X, data.y)
     (model,) = models.values()
     _, y = selection.outcome()
-    yield str(selection)
+    yield from filter(None, [str(selection), data.sides])
     # Whoever predicts must not have to remember that 99 was no measurement.
     model.set_params(missing=files.missing_codes(data.table.columns) or None)
     model.fit(selection.kept.X, y)

@@ -6,6 +6,8 @@ import pyreadstat
 import pytest
 from numpy.testing import assert_allclose
 
+from skdtm.cli._scale import refuse_codes
+from skdtm.exceptions import DataError
 from tests.cli.helpers import CLINICAL, IMAGE, TABLE, rewrite
 
 
@@ -46,8 +48,9 @@ def test_text_classes_keep_their_order(stroke, run):
 def test_cuts_are_taken_and_worded_as_typed(stroke, run, fail):
     line = f"evaluate {TABLE} --features age --cv 2 --out study"
     for target in ("mrs --classes 0,1,2,3,4,5,6 --cut 2", "'mrs>2'"):
-        run(f"{line} --target {target}")
+        output = run(f"{line} --target {target}")
         assert "risk of mrs &gt; 2." in Path("study/report.html").read_text("utf-8")
+    assert "Class 0: 0, 1, 2." in output
     assert "needs an --image" in fail(f"{line} --target mrs --show-scans 3")
 
 
@@ -73,6 +76,44 @@ def test_a_cut_of_a_labelled_column_uses_its_codes(stroke, run, fail):
     line = "check stroke.sav --target 'mrs>2' --features age"
     assert "code 9, labelled 'lost'" in fail(line)
     assert f"1 ({(stroke['mrs'] > 2).sum()})" in run(f"{line} --missing mrs=lost")
+
+
+def test_codes_in_an_outcome_become_no_events(stroke, run, fail):
+    rewrite(lambda t: t.assign(mrs=[9, 9, 9, 99, *np.arange(44) % 7]))
+    check, fit = f"check {TABLE} --features age", f"fit {TABLE} --features age --out m"
+    for line in (check, fit):
+        for target in ("mrs", "'mrs>2'"):
+            assert "--missing mrs=9,99" in fail(f"{line} --target {target}")
+        output = run(f"{line} --target 'mrs>2' --missing mrs=9,99")
+        assert "Class 1 is mrs > 2: 3, 4, 5, 6. Class 0: 0, 1, 2." in output
+    listed = "--classes 0,1,2,3,4,5,6,9,99"
+    assert "5, 6, 9, 99. Class 0" in run(f"{check} --target 'mrs>2' {listed}")
+    assert "9 (3), 99 (1)" in run(f"{check} --target mrs {listed}")
+
+
+@pytest.mark.parametrize(
+    ("sizes", "codes"),
+    [
+        (dict.fromkeys(range(7), 9) | {9: 1}, "9"),
+        (dict.fromkeys(range(6), 9) | {-9: 1, 8: 2, 9: 2, 88: 1}, "-9,8,9,88"),
+        ({-1: 2, 0: 30, 1: 20}, "-1"),
+        (dict.fromkeys(range(43), 2) | {999: 1}, "999"),
+        (dict.fromkeys(range(-5, 5), 4) | {-99: 1}, "-99"),
+        (dict.fromkeys([*range(20), 25, 38], 2), ""),
+        (dict.fromkeys([3, 4, 9, 14, 15], 5), ""),
+        (dict.fromkeys(range(-2, 3), 9), ""),
+        (dict.fromkeys([0, 3, 6, 9], 9), ""),
+        (dict.fromkeys([*range(40, 85), 99], 1), ""),
+        ({0: 50, 1: 25, 2: 12, 3: 6, 4: 2, 5: 2, 9: 1}, ""),
+        ({}, ""),
+    ],
+)
+def test_codes_are_told_from_real_scales(sizes, codes):
+    numbers = pd.Series(np.repeat(list(sizes), list(sizes.values())), None, float, "y")
+    if not codes:
+        return refuse_codes(numbers)
+    with pytest.raises(DataError, match=rf"--missing y={codes}\. "):
+        refuse_codes(numbers)
 
 
 @pytest.mark.parametrize(
