@@ -34,6 +34,8 @@ def run_predict(
     table.insert(0, "id", X.index)
     write_csv(table, out)
     yield f"Wrote {len(table)} rows to {out}."
+    if event := getattr(last_step(model), "event_", None):
+        yield f"Class 1 is {event}."
     if not usable.all():
         yield f"{(~usable).sum()} are blank: {patients.left_out()}."
     if noted := (usable & (table["reason"] != "")).sum():

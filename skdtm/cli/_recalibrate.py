@@ -13,6 +13,7 @@ from skdtm._wrappers import unwrap
 from skdtm.cli._inputs import Files, Roles, as_labels, outcome_columns, read_outcome
 from skdtm.cli._output import check_outputs
 from skdtm.cli._saved import load_model, read_for
+from skdtm.cli._scale import Cut
 from skdtm.exceptions import DataError
 from skdtm.models import NetworkEstimator, recalibrate
 from skdtm.persistence import save
@@ -31,7 +32,7 @@ def run_recalibrate(
     check_outputs([out], [model_file, files.table])
     model, roles = load_model(model_file), Roles(target, classes=classes, event=event)
     table = replace(files, images={}, mask=None).read(outcome_columns(roles))
-    y, _ = read_outcome(files, roles, table)
+    y, scale = read_outcome(files, roles, table)
     patients = read_for(model, files)
     final, _ = unwrap(model, patients.X[:1])
     if not isinstance(final, NetworkEstimator):
@@ -41,6 +42,11 @@ def run_recalibrate(
         )
     if bool(event) != (final.describe().outcome == "survival"):
         raise DataError("Give --event for a survival model, and for no other.")
+    if cut := Cut.parse(target):
+        _check_cut(final, cut, scale)
+        yield cut.sides(scale)
+    elif hasattr(final, "event_"):
+        yield f"Taking 1 in {target!r} to mean {final.event_}, as in training."
     if not patients.usable.all():
         yield f"Left out: {patients.left_out()}."
     used = patients.usable & pd.DataFrame(y).notna().all(axis=1).to_numpy()
@@ -57,6 +63,22 @@ def run_recalibrate(
     if not event:
         yield f"\n{_comparison({'before': model, 'after': adjusted}, X, y)}\n"
     yield f"Wrote {out}."
+
+
+def _check_cut(model: Any, cut: Cut, scale: pd.Series) -> None:
+    """Refuse a cut that sorts these patients otherwise than the model's own."""
+    if len(getattr(model, "classes_", ())) != 2:
+        raise DataError(
+            f"{cut} has two classes, but the model predicts a whole scale. Give "
+            f"--target {cut.column}."
+        )
+    own = Cut.parse(getattr(model, "event_", "")) or cut
+    if not own.classes(scale).equals(cut.classes(scale)):
+        raise DataError(
+            f"The model predicts {own}, but --target is {cut}. Give --target "
+            f"'{cut.column}{own.sign}{own.at}', or fit a new model. If this table's "
+            f"scale is another, give a column with 1 for {own} and 0 otherwise."
+        )
 
 
 def _comparison(models: dict[str, Any], X: pd.DataFrame, y: pd.Series) -> str:

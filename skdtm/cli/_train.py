@@ -11,6 +11,7 @@ from skdtm.cli._inputs import Data, Files, Roles, read_data
 from skdtm.cli._labels import read_labels
 from skdtm.cli._models import ModelChoice
 from skdtm.cli._output import check_outputs
+from skdtm.cli._scale import Cut
 from skdtm.exceptions import DataError
 from skdtm.persistence import save
 from skdtm.preprocessing import TableEncoder
@@ -89,6 +90,8 @@ def run_fit(
     # Whoever predicts must not have to remember that 99 was no measurement.
     model.set_params(missing=files.missing_codes(data.table.columns) or None)
     model.fit(selection.kept.X, y)
+    if cut := Cut.parse(roles.target or ""):
+        model.event_ = str(cut)  # like all fitted state, it goes with the next fit
     save(model, out)
     if hasattr(model, "summary") and len(table := model.summary()):
         shown = table.head(_MAX_TERMS).to_string(

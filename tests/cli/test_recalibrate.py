@@ -41,7 +41,18 @@ def test_a_continuous_and_a_survival_model(stroke, run):
 
 
 def test_another_outcome_is_refused(stroke, run, fail):
-    run(f"fit {TABLE} --target 'mrs>2' --features age --out m.skdtm")
+    fit = f"fit {TABLE} --features age --out m.skdtm --target"
+    assert "Odds ratios of mrs > 2" in run(f"{fit} 'mrs>2'")
+    assert "Class 1 is mrs > 2" in run(f"predict m.skdtm {TABLE} --out p.csv")
     line = f"recalibrate m.skdtm {TABLE} --target mrs --out"
     assert "but the model's classes are" in fail(f"{line} local.skdtm")
     assert "is an input" in fail(f"{line} m.skdtm")
+    line = f"recalibrate m.skdtm {TABLE} --out local.skdtm --target"
+    for other in ("'mrs<=2'", "'mrs>3'"):
+        assert "The model predicts mrs > 2" in fail(f"{line} {other}")
+    assert "Class 0: 0, 1, 2." in run(f"{line} 'MRS>=3'")
+    model = skdtm.load("local.skdtm")
+    assert model.event_ == "mrs > 2"
+    assert not hasattr(model.fit(stroke[["age"]], stroke["sex"]), "event_")
+    run(f"{fit} mrs")
+    assert "predicts a whole scale" in fail(f"{line} 'mrs>2'")

@@ -384,7 +384,8 @@ class DTMClassifier(DTMHooks, NetworkClassifier):
 
     def _ratio(self) -> Ratio:
         scale = self.classes_[self.ranks_.argsort()]
-        higher = f"class {scale[-1]}"
+        # `skdtm fit` notes the cut, such as "mrs > 2", that class 1 stands for.
+        higher = getattr(self, "event_", f"class {scale[-1]}")
         if len(scale) > 2:
             higher = f"a higher class (from {scale[0]} up to {scale[-1]})"
         effects = {
