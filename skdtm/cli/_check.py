@@ -1,9 +1,11 @@
 """Describe a cohort and list all its faults, without training anything."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -182,6 +184,11 @@ class _Check:
                 if column.dtype == "category"
                 else _spread(column)
             )
+            if column.dtype == "category" and (pairs := _abbreviations(column)):
+                self.doubts.append(
+                    f"{name!r} has the levels {listing(pairs)}, which count as "
+                    "different. If they mean the same, spell them alike."
+                )
             width = max(map(len, names))
             yield f"  {name:{width}}  {text}; {column.isna().sum()} missing"
         if genes := self.data.genes:
@@ -213,6 +220,18 @@ class _Check:
                     "space, so a voxel is not the same anatomy in each patient. "
                     "--align mni registers them, if one is an intensity scan."
                 )
+
+
+def _abbreviations(column: pd.Series) -> list[str]:
+    """Pair the levels of which one is the first letters of another, as F of female."""
+    words = [x for x in map(str, column.cat.categories) if x.isalpha()]
+    # Stages such as II, III and IIIA, and blood groups, begin alike by design.
+    longer = [x for x in words if not re.fullmatch("[IVX]+[A-C]?|AB", x.upper())]
+    return [
+        f"{short!r} and {long!r}"
+        for short, long in product(words, longer)
+        if len(short) < len(long) and long.casefold().startswith(short.casefold())
+    ]
 
 
 def _heading(grid: Grid) -> str:

@@ -10,7 +10,7 @@ import pandas as pd
 import skdtm
 from skdtm._wrappers import set_known
 from skdtm.cli._inputs import Data
-from skdtm.cli._scale import refuse_codes
+from skdtm.cli._scale import refuse_codes, refuse_stray_fractions
 from skdtm.exceptions import DataError, listing
 from skdtm.io import read_gene_graph
 
@@ -58,8 +58,11 @@ class ModelChoice:
         if isinstance(y, pd.DataFrame) or getattr(y.dtype, "ordered", False):
             return
         numbers = pd.to_numeric(y.astype(object), errors="coerce").astype(float)
-        if "dtm" in self.kinds(data) and numbers.count() == y.count():
-            refuse_codes(numbers)
+        if numbers.count() == y.count():
+            if not self.names:
+                refuse_stray_fractions(numbers)
+            if "dtm" in self.kinds(data):
+                refuse_codes(numbers)
 
     def build(self, data: Data) -> dict[str, Any]:
         """Make unfitted estimators that know the roles of the columns."""

@@ -15,7 +15,7 @@ _CUT = re.compile(r"(.+?)\s*([<>]=?)\s*(-?\d+(?:\.\d+)?)")
 _SIGNS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _LONG_CODE = re.compile(r"-?(7{2,}|8{2,}|9+[789])")
 _NEGATIVE_CODES = {-1, -7, -8, -9}
-_MAX_SHOWN = 20
+_MAX_SHOWN, _MAX_STEPS = 20, 50
 
 
 class Cut(NamedTuple):
@@ -70,6 +70,19 @@ def refuse_codes(
         f"missing, give --missing {numbers.name}={_typed(codes)}. If not, list the "
         f"scale with --classes{scale}."
     )
+
+
+def refuse_stray_fractions(numbers: pd.Series) -> None:
+    """Refuse a few fractions in a scale of whole numbers, which may be slips."""
+    stray = numbers % 1 > 0
+    steps = numbers[~stray].dropna()
+    if 0 < stray.sum() <= numbers.count() / 10 and steps.nunique() <= _MAX_STEPS:
+        cells = listing((f"{x:g} in row {row}" for row, x in numbers[stray].items()), 5)
+        raise DataError(
+            f"Column {numbers.name!r} is a scale of whole numbers ({_values(steps)}), "
+            f"but for {cells}. Correct such cells, list every step with --classes, or "
+            "give --model regression for a continuous outcome."
+        )
 
 
 def _codes(sizes: pd.Series, counted: bool) -> list[float]:

@@ -12,7 +12,11 @@ from tests.heads import head, image, lesion, moved
 
 
 def test_check_describes_a_sound_cohort(stroke, run):
-    output = run(f"check {TABLE} --target mrs --features sex,poor_outcome {IMAGE}")
+    rewrite(lambda t: t.assign(side=["L", "left", "R"] * 16, stage=["I", "II"] * 24))
+    features = "sex,poor_outcome,side,stage"
+    output = run(f"check {TABLE} --target mrs --features {features} {IMAGE}")
+    assert "'side' has the levels 'L' and 'left', which" in output
+    assert output.count("has the levels") == 1
     assert f"M ({(stroke['sex'] == 'M').sum()})" in output
     assert "8x8x8" in output
     assert "'poor_outcome' nearly determines the outcome" in output
