@@ -100,10 +100,14 @@ def run_explain(
             progress.update(len(chunk))
 
     write_csv(pd.concat(details).rename_axis("id"), summary, index=True)
-    for kind, parts in tables.items():
-        if parts[0].shape[1]:
-            write_csv(pd.concat(parts).rename_axis("id"), shares[kind], index=True)
+    shares = {kind: path for kind, path in shares.items() if tables[kind][0].shape[1]}
+    for kind, path in shares.items():
+        write_csv(pd.concat(tables[kind]).rename_axis("id"), path, index=True)
     yield f"Wrote explanations of {len(rows)} rows to {out}; {summary.name} lists them."
+    if shares:
+        yield f"The shares are in {listing(path.name for path in shares.values())}."
+    else:
+        yield "For the share of each column and scan, give --method shap."
     if odd := [X.index[row] for row in rows if given.notes[row]]:
         yield f"Unusual, as `skdtm predict` explains: {listing(odd)}."
     if not given.usable.all():

@@ -17,7 +17,7 @@ def test_explain_writes_maps_and_ids_stay_text(stroke, run):
     rewrite(lambda t: t[:5].assign(folder=t["participant_id"], participant_id=ids))
     files = f"m.skdtm {TABLE} --image 'dwi={{folder}}/dwi.nii.gz'"
     before = set(Path().iterdir())
-    run(f"explain {files} --method occlusion --class 1 --out maps")
+    assert "give --method shap" in run(f"explain {files} --class 1 --out maps")
     assert set(Path().iterdir()) - before == {Path("maps")}
 
     listed = pd.read_csv("maps/occlusion.csv")
@@ -47,7 +47,7 @@ def test_explain_an_actively_trained_model(stroke, run):
     X = stroke[["age", "nihss"]]
     model = ActiveLearningClassifier(skdtm.DTMClassifier())
     skdtm.save(model.fit(X, stroke["poor_outcome"]), "m.skdtm")
-    run(f"explain m.skdtm {TABLE} --out maps")
+    assert "in shap_features.csv." in run(f"explain m.skdtm {TABLE} --out maps")
     assert list(pd.read_csv("maps/shap_features.csv")) == ["id", "age", "nihss"]
 
 
