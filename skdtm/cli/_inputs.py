@@ -45,15 +45,22 @@ class Files:
             if self.images or masks or self.repeated:
                 raise DataError("Scans and --repeated need an --id column.")
             return read_table(self.table, columns=columns, text=text, **self.options)
-        return read_cohort(
-            self.table,
-            self.id,
-            {**self.images, **masks},
-            repeated=self.repeated,
-            columns=columns,
-            text=text,
-            **self.options,
-        )
+        try:
+            return read_cohort(
+                self.table,
+                self.id,
+                {**self.images, **masks},
+                repeated=self.repeated,
+                columns=columns,
+                text=text,
+                **self.options,
+            )
+        except DataError as error:
+            if f"no column {self.id!r}" not in str(error):
+                raise
+            raise DataError(
+                f"{error} Name the column of IDs with --id, or give --no-id."
+            ) from None
 
     def missing_codes(self, columns: Iterable[str]) -> dict[str, list[str]]:
         """Return the codes that were given for any of these columns."""

@@ -63,6 +63,12 @@ class ModelChoice:
                 refuse_stray_fractions(numbers)
             if "dtm" in self.kinds(data):
                 refuse_codes(numbers)
+        elif "dtm" in self.kinds(data) and y.nunique() > 2:
+            raise DataError(
+                f"Column {y.name!r} has the classes {listing(y.dropna().unique())}. If "
+                "they have an order, list them from lowest to highest with --classes. "
+                "If not, give --model causal, or --model fusion with scans."
+            )
 
     def build(self, data: Data) -> dict[str, Any]:
         """Make unfitted estimators that know the roles of the columns."""

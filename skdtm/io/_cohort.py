@@ -105,8 +105,8 @@ def _check_ids(ids: pd.Series, repeated: bool, table: object) -> None:
         raise DataError(
             f"{table}: column {ids.name!r} holds {first!r} in rows "
             f"{listing(copies.index[copies == first])} (repeated IDs: "
-            f"{copies.nunique()}). Delete the copies, or set the repeated option if "
-            "patients have several rows."
+            f"{copies.nunique()}). Delete the copies, or, if patients have several "
+            "rows, give --repeated (in Python, repeated=True)."
         )
 
 

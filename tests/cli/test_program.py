@@ -25,6 +25,9 @@ AGE = "--target mrs --features age"
         ("--target 'mrs>2' --genes '*'", "named twice"),
         ("--target 'sex>2' --features age", "which is not a number"),
         ("--target stray --features age", "'stray' holds 'lost' in row sub-"),
+        ("--target word --features age", "--classes. If not, give --model causal"),
+        (f"{AGE} --id patient", "with --id, or give --no-id"),
+        (f"{AGE} --id sex", "give --repeated"),
         ("--target half --features age", "but for 2.5 in row sub-"),
         ("--target sex --classes F,X --features age", "--classes does not list"),
         ("--target age --event mrs --features sex", "needs two values"),
@@ -49,6 +52,7 @@ def test_a_mistake_gets_one_line_and_writes_nothing(stroke, fail, options, messa
     table = pd.read_csv("participants.tsv", sep="\t")
     table["stray"] = ["lost", *table["poor_outcome"][1:]]
     table["half"] = [2.5, *table["mrs"][1:]]
+    table["word"] = ["TACS", "PACS", "LACS"] * 16
     table.to_csv("participants.tsv", sep="\t", index=False)
     assert message in fail(f"{FIT} {options}")
     assert not Path("m.skdtm").exists()
