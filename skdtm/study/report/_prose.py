@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from skdtm.exceptions import listing
+from skdtm.plot import number
 
 
 def series(items: Sequence[Any], limit: int = 25) -> str:
@@ -11,6 +12,12 @@ def series(items: Sequence[Any], limit: int = 25) -> str:
     if not 1 < len(items) <= limit:
         return listing(items, limit)
     return f"{listing(items[:-1], limit)} and {items[-1]}"
+
+
+def alike(*values: float) -> list[str]:
+    """Write numbers that stand side by side with the same decimals."""
+    decimals = 1 if any(abs(value) >= 10 for value in values) else 3
+    return [number(value, decimals=decimals) for value in values]
 
 
 def quoted(names: Sequence[str]) -> str:

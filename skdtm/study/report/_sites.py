@@ -32,12 +32,15 @@ from skdtm.study.report._blocks import (
 )
 from skdtm.study.report._metrics import metric_label
 from skdtm.study.report._names import Labels
+from skdtm.study.report._prose import alike
 from skdtm.study.results._findings import Findings
 from skdtm.study.results._scoring import MIN_SUBGROUP
 
 _IDEAL = {"calibration_slope": 1, "calibration_intercept": 0}
 _MEAN, _NEW = "Mean over sites", "A new site"
 _MAX_DRAWN, _MAX_UNFOLDED, _MAX_NAME = 40, 15, 24
+# With fewer sites, Student's t stretches a prediction interval over most of the scale.
+_MIN_TO_TELL = 5
 
 
 def sites(study: Findings) -> Section:
@@ -128,11 +131,15 @@ def spread(study: Findings, name: str) -> str:
     sentences = []
     for row in records(pooled[pooled["metric"] != "calibration_slope"]):
         values = rows.loc[rows["metric"] == row.metric, "value"]
-        expected = f"; at a new site, expect {_new(row)}" if _new(row) else ""
+        told = row.n_sites >= _MIN_TO_TELL and _new(row)
+        expected = f"; at a new site, expect {told}" if told else ""
+        low, high = alike(values.min(), values.max())
         sentences.append(
-            f"{metric_label(study, row.metric).text} ran from {number(values.min())} "
-            f"to {number(values.max())} over {row.n_sites} sites{expected}."
+            f"{metric_label(study, row.metric).text} ran from {low} to {high} "
+            f"over {row.n_sites} sites{expected}."
         )
+    if sentences and pooled["n_sites"].max() < _MIN_TO_TELL:
+        sentences.append("That is too few sites to tell what to expect at a new one.")
     if sentences and not study.settings["site_folds"]:
         sentences.append("That flatters the model, which had seen these sites.")
     return " ".join(sentences)
@@ -140,7 +147,7 @@ def spread(study: Findings, name: str) -> str:
 
 def _new(row: Any) -> str:
     ends = [row.pi_low, row.pi_high]
-    return "" if np.isnan(ends).any() else " to ".join(map(number, ends))
+    return "" if np.isnan(ends).any() else " to ".join(alike(*ends))
 
 
 def summary(study: Findings) -> list[Table]:
@@ -160,7 +167,8 @@ def summary(study: Findings) -> list[Table]:
         ]
     caption = (
         "Random-effects means with 95% confidence intervals. The 95% prediction "
-        "interval is where a new site's true value is expected, and needs three sites. "
+        "interval is where a new site's true value is expected, and needs three sites; "
+        f"with fewer than {_MIN_TO_TELL} it is too wide to tell much. "
         "I² is the share of the spread between sites that chance does not explain."
     )
     head = header("Model and metric", _MEAN, "Prediction interval", "I²", "Sites")

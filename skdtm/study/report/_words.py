@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 from skdtm.exceptions import listing
-from skdtm.study.report._blocks import SIMPLER, change, number, p_value, records
+from skdtm.study.report._blocks import SIMPLER, change, p_value, records
 from skdtm.study.report._metrics import familiar, metric_label
 from skdtm.study.report._names import Labels
+from skdtm.study.report._prose import alike
 from skdtm.study.report._sites import spread
 from skdtm.study.results._findings import Findings
 from skdtm.study.results._scoring import holm
@@ -217,5 +218,5 @@ def _change(row: Any, more: str = "") -> str:
 
 
 def _pair(study: Findings, row: Any) -> str:
-    a, b = (number(study.draws[m][row.metric][0]) for m in (row.model, row.against))
+    a, b = alike(*(study.draws[m][row.metric][0] for m in (row.model, row.against)))
     return f"{metric_label(study, row.metric).text} was {a}, against {b}"

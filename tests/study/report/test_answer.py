@@ -37,6 +37,15 @@ def study():
     )
 
 
+def test_two_values_have_the_same_decimals(study):
+    draws = {
+        name: found | {"nll": np.full(201, 7.199 if name == "m" else 15.5)}
+        for name, found in study.draws.items()
+    }
+    _, found = answers(replace(study, draws=draws))
+    assert "was 7.2, against 15.5" in found[0].sentences[1]
+
+
 @pytest.mark.parametrize(
     ("role", "model", "simpler", "headline", "finding"),
     [

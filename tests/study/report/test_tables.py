@@ -78,6 +78,7 @@ def test_the_answer_tells_of_sites_that_the_pooled_figures_hide():
     assert (
         f"intercept ran from {number(own.min())} to {number(own.max())}" in answer.sites
     )
+    assert "at a new site, expect" in answer.sites and "too few" not in answer.sites
     assert "Prediction interval" in "".join(describe_study(study))
 
 

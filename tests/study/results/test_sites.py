@@ -94,6 +94,8 @@ def test_the_section_names_no_small_site(study, tmp_path):
     assert "Each of 5 sites" in text.parts[0]
     assert b"Prediction interval" in summary.csv
     assert len(summary.rows) == 4
+    said = _sites.spread(study, "dtm")
+    assert "over 4 sites. That is too few" in said and "site, expect" not in said
     assert b"north" in forest.svg
     assert b"north" in table.csv
     assert table.csv.count(b"not shown") == 2  # or the total would give its size away
