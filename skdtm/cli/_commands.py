@@ -207,6 +207,7 @@ def explain(**given: Any) -> None:
 @click.option("--out", type=FOLDER, required=True, help="Folder for the results.")
 def demo(**given: Any) -> None:
     """Run a whole study on synthetic brains, with no download."""
+    click.echo(f"Making {given['n_patients']} phantom patients...")
     from skdtm.cli._demo import run_demo
 
     _show(run_demo(**given))

@@ -25,7 +25,7 @@ def run_demo(out: Path, n_patients: int, n_jobs: int | None) -> Iterator[str]:
     check_outputs([out / REPORT], [])
     folder = out / "cohort"
     planted = _write_cohort(folder, n_patients)
-    yield f"Made {n_patients} phantom patients in {folder}. Cross-validating...\n"
+    yield f"They are in {folder}. Cross-validating...\n"
 
     cohort = read_cohort(folder / _TABLE, images={"dwi": "{participant_id}/dwi.nii.gz"})
     X, y = cohort[["dwi", "age", "sex", "nihss"]], cohort["poor_outcome"]

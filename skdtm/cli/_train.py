@@ -97,7 +97,11 @@ def run_fit(
         shown = table.head(_MAX_TERMS).to_string(
             na_rep="", float_format="{:.4g}".format
         )
-        yield f"\n{table.attrs['heading']}\n{shown}\n\n{table.attrs['meaning']}\n"
+        yield f"\n{table.attrs['heading']}\n{shown}\n\n{table.attrs['meaning']}"
+        if (table["coef"] * (table["ratio"] - 1) < 0).any():
+            later = "longer survival" if roles.event else "a higher outcome"
+            yield f"coef is the shift towards {later}, so the ratio is exp(-coef)."
+        yield ""
     yield f"Wrote {out}."
 
 

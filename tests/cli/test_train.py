@@ -21,6 +21,7 @@ def test_fit_and_predict_are_logistic_regression(stroke, run):
     assert_allclose(found.loc[stroke.index, "p_1"], reference.predict(), atol=1e-6)
     assert (found["predicted"] == (found["p_1"] > 0.5)).all()
     assert f"{np.exp(reference.params['age']):.4g}" in output
+    assert "exp(-coef)" not in output
 
 
 def test_evaluate_with_scans(stroke, run):
@@ -43,7 +44,7 @@ def test_survival_with_repeated_patients(stroke, run):
     folds = pd.read_csv("study/predictions.csv").groupby("id")["fold"]
     assert (folds.nunique() == 1).all()
 
-    run(f"fit {options} --out m.skdtm")
+    assert "the ratio is exp(-coef)" in run(f"fit {options} --out m.skdtm")
     run(f"predict m.skdtm {TABLE} --repeated --times 90,365 --out p.csv")
     X, y = stroke[["age"]], skdtm.survival_target(days, ~censored)
     expected = skdtm.SurvivalCNNRegressor().fit(X, y)

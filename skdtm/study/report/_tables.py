@@ -102,7 +102,7 @@ def simpler(study: Findings) -> list[Table]:
         return change(difference(study, a, b, metric))
 
     for model, part in data.groupby("model", sort=False):
-        rows.append([Cell(f"What {model} adds", strong=True)])
+        rows.append([Cell(f"Image model “{model}”", strong=True)])
         rows += [
             [
                 Cell(row.against),
@@ -116,7 +116,11 @@ def simpler(study: Findings) -> list[Table]:
     name = metric_label(study, metric).text
     tested = metric_label(study, data["metric"].iloc[0]).text
     heads = header(
-        "Simpler model", name, "It adds to its baseline", "Image model adds to it", "p"
+        "Simpler model",
+        name,
+        "It adds to its baseline",
+        "Image model adds to it",
+        "p of that",
     )
     caption = (
         f"{name} and its paired differences, with 95% intervals. A simpler model's "

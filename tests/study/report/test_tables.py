@@ -82,6 +82,14 @@ def test_the_answer_tells_of_sites_that_the_pooled_figures_hide():
     assert "Prediction interval" in "".join(describe_study(study))
 
 
+@pytest.mark.filterwarnings("ignore::skdtm.exceptions.SeparationWarning")
+def test_the_terminal_gives_no_ratio_for_a_separated_level(table):
+    X = table[["age"]].assign(coma=table["poor"] * (np.arange(len(table)) % 5 == 0))
+    study = evaluate(DTMClassifier(), X, table["poor"], cv=2, n_resamples=5)
+    lines = "\n".join(describe_study(study)).splitlines()
+    assert ["coma", "undetermined"] in [line.split() for line in lines]
+
+
 def test_a_model_keeps_its_colour_in_the_saved_forest(table):
     models = {"first": LogisticRegression(C=0.001), "second": DTMClassifier()}
     shown = blocks(evaluate(models, table[["age"]], table["poor"], n_resamples=5))
