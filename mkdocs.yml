@@ -1,4 +1,5 @@
 site_name: skdtm
+use_directory_urls: false # so that the links work when a page is opened from disk
 theme:
   name: material
   font: false
