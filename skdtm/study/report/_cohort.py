@@ -226,7 +226,10 @@ def _characteristics(study: Findings) -> Table:
         said = study.outcome.kind in ("binary", "nominal") and split.any()
         data = pd.concat([data[split], own[: 0 if said else None]])
     heads, rows = _lay_out(study, data, groups, with_smd=False)
-    return Table("cohort", title, _caption(data), study.cohort, heads, rows)
+    caption = _caption(data)
+    if n_genes := study.settings.get("n_genes"):
+        caption += f" Gene columns ({n_genes:,}) are not listed."
+    return Table("cohort", title, caption, study.cohort, heads, rows)
 
 
 def _beside_left_out(study: Findings) -> Table:

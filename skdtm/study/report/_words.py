@@ -149,6 +149,8 @@ def _comparison(study: Findings, test: Any, n_tests: int) -> list[str]:
         against = "a model that knows nothing about the patient"
     elif study.models[test.model]["same_model"]:
         against = "the same model without scans"
+    elif study.settings.get("n_genes"):
+        against = f"a regression on the table and the genes (“{test.against}”)"
     else:
         against = f"a plain regression on the table (“{test.against}”)"
     p = _p(test) + f", corrected for {n_tests} models" * (n_tests > 1)

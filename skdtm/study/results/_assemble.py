@@ -16,7 +16,13 @@ from skdtm.study.plan._selection import Selection
 from skdtm.study.plan._splits import Fold
 from skdtm.study.plan._subgroups import subgroup_labels
 from skdtm.study.results import _scoring
-from skdtm.study.results._describe import describe, flow, outcome_groups
+from skdtm.study.results._describe import (
+    MAX_DESCRIBED,
+    describe,
+    flow,
+    gene_columns,
+    outcome_groups,
+)
 from skdtm.study.results._findings import Findings
 from skdtm.study.results._maps import HeldOutMaps, held_out_maps
 from skdtm.study.results._methods import fold_settings, model_record, versions
@@ -47,6 +53,7 @@ class Assembly:
 
     def __post_init__(self) -> None:
         self.given = self.selection.given
+        self.genes = gene_columns(self.results, self.plan.cohort.X)
 
     def build(self, kind: type[F], outside: bool = False) -> F:
         """Build the findings of the cross-validation, or of the outside cohort."""
@@ -84,13 +91,15 @@ class Assembly:
         settings = {
             "versions": versions(models.values()),
             "n_rows": len(table),
+            "n_genes": len(self.genes),
             **fold_settings(plan, list(folds.values())),
             "levelled_by": null,
             "levelled": levelled_models(plan.outcome, tested),
             "rare_terms": rare_terms(terms, table[kept], patients[kept]),
         }
         chosen = self.subgroups is not None
-        among = table if self.subgroups is None else readable(self.subgroups[side])
+        clinical = table.drop(columns=self.genes, errors="ignore")
+        among = clinical if self.subgroups is None else readable(self.subgroups[side])
         labels = subgroup_labels(among[kept].dropna(axis=1, how="all"), chosen)
         maps = self._maps(ranked, folds)
         has_outside = not outside and plan.folds[-1].outside
@@ -130,7 +139,8 @@ class Assembly:
         sides = plan.outcome.split(plan.outcome.observed(y))
         spread = pd.Series(sides, np.flatnonzero(kept)).reindex(range(len(kept)))
         parts = outcome_groups(spread, patients)
-        shown = pd.concat([self._outcome_columns(side), table], axis=1)
+        first = table.drop(columns=self.genes, errors="ignore").iloc[:, :MAX_DESCRIBED]
+        shown = pd.concat([self._outcome_columns(side), first], axis=1)
         last = ~pd.Series(patients[kept]).duplicated(keep="last").to_numpy()
         flowing = {
             "given": np.ones(len(kept), bool),
@@ -139,7 +149,7 @@ class Assembly:
         }
         return {
             "cohort": describe(shown, steps, patients),
-            "cohort_by_outcome": describe(table, parts, patients, of_a_whole=True),
+            "cohort_by_outcome": describe(first, parts, patients, of_a_whole=True),
             "flow": flow(flowing, patients),
             "sample_size": (
                 {} if outside else sample_size(plan.outcome, sides[last], table[kept])

@@ -1,17 +1,34 @@
 """Describe a cohort in aggregate."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from skdtm._wrappers import is_ours, parameters, steps_before
+from skdtm.models import GeneInputs
 from skdtm.study._privacy import MIN_GROUP, hidden_cells, too_few
+from skdtm.study.plan._candidates import Candidate
 from skdtm.study.plan._columns import as_levels
 
 OTHER = "(other levels)"
 MAX_DESCRIBED = 30
 _MAX_LEVELS = 12
+
+
+def gene_columns(models: Iterable[Candidate], X: pd.DataFrame) -> list[str]:
+    """Name the columns that some model takes as genes, which describe no cohort."""
+    found: list[str] = []
+    for model in models:
+        # A Pipeline's steps may make columns that X does not have.
+        if model.role != "model" or steps_before(model.estimator):
+            continue
+        genes = parameters(model.final).get("genes") if is_ours(model.final) else None
+        if genes is not None:
+            table = X[model.columns].drop(columns=model.scans)
+            found += GeneInputs(table, genes, None).columns
+    return list(dict.fromkeys(found))
 
 
 def describe(
@@ -29,7 +46,7 @@ def describe(
     too, a count that is hidden anywhere is hidden in every part.
     """
     rows = []
-    for name, column in table.iloc[:, : MAX_DESCRIBED * bool(groups)].items():
+    for name, column in table.items() if groups else ():
         column = _without_rare_levels(as_levels(column), patients)
         summarise = _counts if column.dtype == "category" else _quartiles
         parts = [(column[at], patients[at]) for at in groups.values()]

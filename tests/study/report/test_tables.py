@@ -9,7 +9,9 @@ from sklearn.linear_model import LogisticRegression
 from skdtm import DTMClassifier
 from skdtm.study import describe_study
 from skdtm.study.report._blocks import PALETTE, Paragraph, number
+from skdtm.study.report._cohort import _characteristics
 from skdtm.study.report._contents import Contents
+from skdtm.study.report._words import answers
 from tests.study.helpers import FEATURES, evaluate
 
 AGE = {"name": "Age", "unit": "years"}
@@ -88,6 +90,20 @@ def test_the_terminal_gives_no_ratio_for_a_separated_level(table):
     study = evaluate(DTMClassifier(), X, table["poor"], cv=2, n_resamples=5)
     lines = "\n".join(describe_study(study)).splitlines()
     assert ["coma", "undetermined"] in [line.split() for line in lines]
+
+
+def test_table_one_fills_every_cell_and_leaves_out_genes(table):
+    rng, genes = np.random.default_rng(0), ["EGFR_mut", "TP53_mut"]
+    X = pd.DataFrame(rng.normal(size=(len(table), 33))).add_prefix("x")
+    X = pd.DataFrame(rng.integers(2, size=(len(X), 2)), columns=genes).join(X)
+    model = DTMClassifier(genes=genes, penalty=1.0)
+    study = evaluate(model, X, table["poor"].to_numpy(), cv=2, n_resamples=5)
+    assert study.subgroups.empty
+    shown = _characteristics(study)
+    assert list(cells(shown))[1:] == [f"x{j}" for j in range(30)]
+    assert all(map(all, cells(shown).values()))
+    assert "Gene columns (2)" in shown.caption
+    assert "the table and the genes" in answers(study)[1][0].sentences[0]
 
 
 def test_a_model_keeps_its_colour_in_the_saved_forest(table):
