@@ -53,6 +53,8 @@ def run_check(
         )
     if n_odd := sum(bool(check.found.reasons(row)) for row in range(len(data.X))):
         yield f"\nUnusual rows: {n_odd}, named above. Look into them before training."
+    elif check.doubts:
+        yield "\nThe cohort can be used, but look into the points above first."
     else:
         yield "\nThe cohort is ready."
 

@@ -16,7 +16,7 @@ def test_check_describes_a_sound_cohort(stroke, run):
     features = "sex,poor_outcome,side,stage"
     output = run(f"check {TABLE} --target mrs --features {features} {IMAGE}")
     assert "'side' has the levels 'L' and 'left', which" in output
-    assert output.count("has the levels") == 1
+    assert output.count("has the levels") == 1 and "is ready" not in output
     assert f"M ({(stroke['sex'] == 'M').sum()})" in output
     assert "8x8x8" in output
     assert "'poor_outcome' nearly determines the outcome" in output
