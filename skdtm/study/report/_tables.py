@@ -116,12 +116,9 @@ def simpler(study: Findings) -> list[Table]:
     name = metric_label(study, metric).text
     tested = metric_label(study, data["metric"].iloc[0]).text
     heads = header(
-        "Simpler model",
-        name,
-        "It adds to its baseline",
-        "Image model adds to it",
-        "p of that",
+        "Simpler model", name, "It adds to its baseline", "Image model adds to it"
     )
+    heads.append(Cell("p", tested))
     caption = (
         f"{name} and its paired differences, with 95% intervals. A simpler model's "
         "baseline is the same model without what its name adds. p tests the "
