@@ -1,5 +1,7 @@
 site_name: skdtm
 use_directory_urls: false # so that the links work when a page is opened from disk
+extra:
+  homepage: index.html
 theme:
   name: material
   font: false
