@@ -1,6 +1,6 @@
 """Which terms of a cohort's table are penalised, and how much."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +11,9 @@ from torch import Tensor
 from skdtm.exceptions import DataError, listing
 from skdtm.models._cohort import TrainingCohort
 from skdtm.models._genes import GeneInputs
+from skdtm.models.exact._left_out import held_out_terms
 from skdtm.models.exact._ridge import Block, Solver
+from skdtm.nn import log_likelihood, one_thread
 from skdtm.preprocessing import TableEncoder
 
 TABLE, GENES, GRAPH, SCANS = "table", "genes", "graph", "scans"
@@ -21,6 +23,8 @@ _FEW_TERMS, _EVENTS_PER_TERM = 10, 5
 _EVENTS_PER_RATIO = 2  # with fewer, maximum likelihood gives too many false alarms
 _MAX_FREE_TERMS = 2000
 _MAX_DEVIATIONS = 3.0
+_MAX_DOUBLINGS = 16
+_WORTHWHILE = 0.1  # a gain in the held-out log-likelihood
 
 
 def gene_terms(encoder: TableEncoder, genes: GeneInputs | None) -> np.ndarray:
@@ -89,7 +93,30 @@ def tuned_solver(
     given = {}
     if penalty is not None and penalty != "auto":
         given[GENES if GENES in blocks else TABLE] = float(penalty)
-    return retuned(solver, targets, torch.tensor(cohort.evidence), given)
+    solver = retuned(solver, targets, torch.tensor(cohort.evidence), given)
+    chosen = solver.penalties.keys() - given.keys()
+    return _borne_out(solver, chosen, cohort) if chosen else solver
+
+
+@one_thread()
+def _borne_out(solver: Solver, names: Set[str], cohort: TrainingCohort) -> Solver:
+    """Double these penalties together, for as long as held-out patients gain.
+
+    The marginal likelihood allows for the uncertainty of the coefficients, which
+    predictions do not. Times and fine scales would be predicted far too surely.
+    """
+    targets, evidence = cohort.rows.targets, torch.tensor(cohort.evidence)
+    tried, fit, best = solver, None, -np.inf
+    for _ in range(_MAX_DOUBLINGS):
+        fit = tried.fit(targets, start=fit)
+        shift = held_out_terms(tried, fit, targets, cohort.groups).sum(1, keepdim=True)
+        held_out = log_likelihood(fit.theta - shift, targets, solver.distribution)
+        if (merit := float(evidence @ held_out)) < best + _WORTHWHILE:
+            break
+        solver, best = tried, merit
+        doubled = {name: 2 * solver.penalties[name] for name in names}
+        tried = replace(solver, penalties={**solver.penalties, **doubled})
+    return solver
 
 
 def retuned(

@@ -114,11 +114,11 @@ class Solver:
         self, targets: Mapping[str, Tensor], folds: np.ndarray
     ) -> Tensor:
         """Give each row's latent, from a fit to the other folds."""
-        latent, fit = torch.zeros_like(targets["upper"]), None
+        latent = torch.zeros_like(targets["upper"])
         for fold in np.unique(folds):
             own = torch.tensor(folds == fold)
             others = {name: x[~own] for name, x in targets.items()}
-            fit = self.take(folds != fold).fit(others, start=fit)
+            fit = self.take(folds != fold).fit(others)
             shift = self.design @ fit.beta + targets.get("offset", 0)
             latent[own] = fit.theta - shift[own, None]
         return latent

@@ -1,6 +1,5 @@
 """The penalised likelihood fit on frozen features, and its held-out scores."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,13 +8,18 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from skdtm.models._cohort import TrainingCohort
+from skdtm.models.exact._left_out import (
+    Targets,
+    held_out_terms,
+    left_out,
+    reach_of,
+    shift_slopes,
+)
 from skdtm.models.exact._newton import LinearFit
 from skdtm.models.exact._penalties import SCANS, retuned
 from skdtm.models.exact._ridge import Solver
 from skdtm.models.frozen._kernels import Basis, Kernels
 from skdtm.nn import increasing, log_likelihood, unconstrained
-
-Targets = Mapping[str, Tensor]
 
 _SLOPE_PRECISION = 4.0  # of a prior at one, on the factor that held-out scores earn
 _POWERS = (0.0, 0.75, 1.5)
@@ -46,7 +50,7 @@ def with_features(
     blank = replace(solver, design=solver.design[:, :0], parts={})
     plain = {name: x for name, x in targets.items() if name != "offset"}
     theta = blank.fit(plain).theta.expand(len(evidence), -1)
-    response = _slopes(theta, plain, solver.distribution)[0]
+    response = shift_slopes(theta, plain, solver.distribution)[0]
     basis = kernels.basis(response, solver.design)
     if not basis.design.shape[1]:  # all the scans are the same
         return solver, basis
@@ -110,15 +114,7 @@ def _held_out(
 ) -> tuple[LinearFit, Tensor]:
     """Fit all rows, and score each one's scans as a fit without its patient would."""
     fit, own = solver.fit(targets), solver.parts[SCANS].columns
-    shift = solver.design @ fit.beta + targets.get("offset", 0)
-    slope, curvature = (
-        targets["weight"] * x
-        for x in _slopes(fit.theta - shift[:, None], targets, solver.distribution)
-    )
-    centred = solver.design - curvature @ solver.design / curvature.sum()
-    reach = _reach(centred, curvature, solver.ridge())
-    pull = _left_out(centred, reach, slope, curvature, groups)
-    return fit, (solver.design * (fit.beta - pull))[:, own].sum(1)
+    return fit, held_out_terms(solver, fit, targets, groups)[:, own].sum(1)
 
 
 def _stretched(
@@ -151,11 +147,11 @@ def _stretched(
     coef, held_out = [], []
     for slope in slopes.T:
         curvature = weight * (evidence @ slope.square() / evidence.sum())
-        reach = _reach(design, curvature, design.new_tensor(shift.penalty))
+        reach = reach_of(design, curvature, design.new_tensor(shift.penalty))
         coef.append((weight * slope) @ reach)
         fitted = design @ coef[-1]
         residual = weight * slope - curvature * fitted
-        pull = _left_out(design, reach, residual, curvature, groups)
+        pull = left_out(design, reach, residual, curvature, groups)
         held_out.append(fitted - (design * pull).sum(1))
     steps, moves = (torch.stack(x, 1) @ directions.T for x in (coef, held_out))
     gains = [
@@ -171,42 +167,3 @@ def _latent(fit: LinearFit, solver: Solver, outputs: Tensor) -> Tensor:
     """Apply outputs as `TransformationNetwork` does."""
     raw = unconstrained(fit.theta) + pad(outputs[:, 1:], (1, 0))
     return increasing(raw) - (solver.design @ fit.beta + outputs[:, 0])[:, None]
-
-
-@torch.enable_grad()
-def _slopes(
-    latent: Tensor, targets: Targets, distribution: str
-) -> tuple[Tensor, Tensor]:
-    """Give each row's slope of the log-likelihood in the shift, and its curvature."""
-    shift = latent.new_zeros(len(latent), requires_grad=True)
-    total = log_likelihood(latent - shift[:, None], targets, distribution).sum()
-    (slope,) = torch.autograd.grad(total, shift, create_graph=True)
-    (second,) = torch.autograd.grad(slope.sum(), shift)
-    return slope.detach().nan_to_num(0), (-second).nan_to_num(0).clamp(min=1e-12)
-
-
-def _reach(design: Tensor, curvature: Tensor, ridge: Tensor) -> Tensor:
-    """Multiply the design by its coefficients' covariance, given the thetas."""
-    precision = (curvature * design.T) @ design
-    precision.diagonal().add_(ridge + 1e-8 * curvature.sum())
-    return torch.cholesky_solve(design.T, torch.linalg.cholesky(precision)).T
-
-
-def _left_out(
-    design: Tensor,
-    reach: Tensor,
-    slope: Tensor,
-    curvature: Tensor,
-    groups: list[Tensor],
-) -> Tensor:
-    """Say for each row how far its group has pulled the coefficients.
-
-    This is one Newton step from the fit to all.
-    """
-    pull = torch.empty_like(design)
-    for rows in groups:
-        leverage = design[rows] @ reach[rows].mT
-        rest = torch.eye(rows.shape[1]) - curvature[rows, None] * leverage
-        own = torch.linalg.solve(rest, slope[rows, None])
-        pull[rows] = own.mT @ reach[rows]
-    return pull

@@ -153,3 +153,15 @@ def test_training_a_network_does_not_undo_the_penalty():
     losses = model.nets_[0].history[:, "valid_loss"]
     assert max(losses) < losses[0] + 0.1
     assert np.corrcoef(model.coef_, plain.coef_)[0, 1] > 0.99
+
+
+def test_survival_from_many_genes_is_not_predicted_too_surely():
+    random = np.random.default_rng(0)
+    X = pd.DataFrame(random.normal(size=(500, 300))).add_prefix("gene")
+    X += random.normal(size=(500, 1))
+    shift = (X - X.to_numpy().mean(1, keepdims=True)) @ random.normal(0, 0.2, 300)
+    time = random.exponential(np.exp(shift + 2 * X.mean(axis=1)))
+    y = survival_target(time, np.ones(500, bool))
+    models = SurvivalCNNRegressor(genes=list(X)), SurvivalCNNRegressor(penalty=1e9)
+    ours, blind = (m.fit(X[:80], y[:80]).log_likelihood(X[80:], y[80:]) for m in models)
+    assert ours.mean() > blind.mean()
