@@ -6,6 +6,7 @@ from skdtm.models._description import Description
 from skdtm.models._genes import GeneInputs as GeneInputs
 from skdtm.models._recalibrate import recalibrate
 from skdtm.models._scans import ScanInputs as ScanInputs
+from skdtm.models._unusual import refusals as refusals
 from skdtm.models._view import ModelView
 from skdtm.models.causal._classifier import CausalCNNClassifier
 from skdtm.models.dtm._classifier import DTMClassifier

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import pandas as pd
 
@@ -56,7 +57,7 @@ class Description:
     frozen: str | None = None
     needs_every_scan: bool = False
     readings: Mapping[str, tuple[Grid, Scaling]] = field(default_factory=dict)
-    read_scans: Callable[[pd.DataFrame], None] | None = field(default=None, repr=False)
+    read_scans: Callable[[pd.DataFrame], Any] | None = field(default=None, repr=False)
 
 
 def describe(

@@ -104,7 +104,7 @@ class ScanInputs:
         """Whether each channel is standardised, and so certainly no mask."""
         return [scaling.is_intensity for scaling in self.loader.scalings_]
 
-    def fit(self, frame: pd.DataFrame) -> None:
+    def fit(self, frame: pd.DataFrame) -> Self:
         """Learn the grids, the scalings and the mean scans."""
         self._require_any(frame)
         self.means, some = [], frame[:: -(-len(frame) // MAX_SCANS)]
@@ -112,6 +112,7 @@ class ScanInputs:
             loader.fit(*self._cells(frame, group))
             has_mean = any(scaling.is_intensity for scaling in loader.scalings_)
             self.means.append(mean_scan(self.load(some, group)) if has_mean else None)
+        return self
 
     def load(self, frame: pd.DataFrame, group: int = 0) -> ScanStack:
         """Read these patients' scans, through one of the loaders."""

@@ -2,7 +2,7 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -170,6 +170,25 @@ class InputCheck:
                 f"is {value!r}, a new category that counts as missing",
                 "unseen",
             )
+
+
+def refusals(
+    scans: ScanInputs, frame: pd.DataFrame, splits: Iterable[Any]
+) -> Iterator[tuple[tuple[int, str], str | None]]:
+    """Foretell the held-out scans that models of each split's training rows refuse."""
+    check = InputCheck(TableEncoder(), None, scans)
+    tissue = check._tissue(frame)
+    for train, test in splits:
+        for name, reading in check._readings().items():
+            cells, known = frame[name].to_numpy(), tissue[name]
+            seen, held = (
+                {i: known[row] for i, row in enumerate(rows) if row in known}
+                for rows in (train, test)
+            )
+            usual = learn_usual(cells[train], tissue=seen)
+            for i, verdict in judge_scans(cells[test], usual, *reading, held).items():
+                if verdict.refused:
+                    yield (test[i], name), verdict.reason
 
 
 def _named(findings: list[Finding], frame: pd.DataFrame) -> list[str]:
