@@ -8,7 +8,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from skdtm.models._cohort import TrainingCohort
-from skdtm.models.exact._confounding import predicted_terms
+from skdtm.models.exact._confounding import predicted_terms, shared_with_terms
 from skdtm.models.exact._imputation import Gap, impute, pool
 from skdtm.models.exact._newton import LinearFit
 from skdtm.models.exact._penalties import GENES, SCANS
@@ -18,6 +18,9 @@ from skdtm.nn import one_thread
 _MAX_INCOMPLETE = 100  # columns; each costs a regression in every round
 _IMPUTED_RANK = 48  # components of the scans, beside some fifty fits of imputation
 _WEAK_PENALTY = 0.25  # a prior of two for a term's standard deviation
+_GENE_DOUBT = (
+    3  # the prior spread of confounding, over that of the genes' shrunk effect
+)
 _FEW_GENES = 0.05  # a patient who lacks a smaller share keeps the filled values
 
 
@@ -59,9 +62,19 @@ def estimate(
     """
     targets = {k: x for k, x in cohort.rows.targets.items() if k != "offset"}
     clusters, adjusted = cohort.patients.units, solver
+    free = solver.design[:, : len(solver.free)]
+    if GENES in solver.parts and free.shape[1]:
+        # Genes confound at most in proportion to what they do themselves.
+        fit = fit or solver.fit(targets)
+        effect = (solver.design * fit.beta)[:, free.shape[1] :].sum(1).std()
+        genes = solver.design[:, solver.parts[GENES].columns]
+        shared = shared_with_terms(genes, free, cohort.groups)
+        adjusted = solver.with_block("shared", _GENE_DOUBT * effect * shared)
+        # Patients who lack their genes lack these columns too.
+        joint = np.arange(free.shape[1], adjusted.design.shape[1])
+        gaps = [Gap(joint, x.rows) if x.columns[0] in joint else x for x in gaps]
     if cohort.adjustment is not None:
         design, penalty = cohort.adjustment
-        free = solver.design[:, : len(solver.free)]
         predicted = predicted_terms(design, free, cohort.groups)
         adjusted = adjusted.with_block("predicted", predicted, _WEAK_PENALTY)
         design = design[:, :_IMPUTED_RANK] if gaps else design
@@ -105,7 +118,10 @@ def describe_methods(
             "Rubin's rules."
         )
     if GENES in solver.parts:
-        methods.append("The genes are adjusted for under a ridge penalty.")
+        methods.append(
+            "The genes are adjusted for under a ridge penalty, and through what they "
+            "predict of each term."
+        )
     return methods
 
 

@@ -165,3 +165,15 @@ def test_survival_from_many_genes_is_not_predicted_too_surely():
     models = SurvivalCNNRegressor(genes=list(X)), SurvivalCNNRegressor(penalty=1e9)
     ours, blind = (m.fit(X[:80], y[:80]).log_likelihood(X[80:], y[80:]) for m in models)
     assert ours.mean() > blind.mean()
+
+
+def test_shrunk_genes_do_not_hand_their_effect_to_a_column():
+    random = np.random.default_rng(0)
+    genes = pd.DataFrame(random.normal(size=(200, 60))).add_prefix("gene")
+    score = genes.sum(axis=1) / 60**0.5
+    X = genes.assign(idle=score + random.normal(0, 0.5, 200))
+    y = 1.5 * score + random.logistic(size=200) > 0
+    model = DTMClassifier(genes=list(genes)).fit(X, y)
+    idle = model.summary().loc["idle"]
+    assert idle["ci_low"] < 1 < idle["ci_high"]
+    assert model.coef_[-1] > 2 * idle["se"]  # as the penalised fit alone would have it
