@@ -8,9 +8,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from skdtm.exceptions import DataError
+from skdtm.exceptions import DataError, listing
 from skdtm.preprocessing._column import Column, describe_cell
 from skdtm.preprocessing._identifiers import numbers_evidence
+from skdtm.preprocessing._range import missing_code
+
+_CLINICAL = 200  # columns
 
 
 class TableEncoder:
@@ -80,6 +83,7 @@ class TableEncoder:
 
         values = self._read(frame)
         self._refuse_record_numbers(frame, values)
+        self._refuse_codes(frame, values)
         self.empty_ = frame.columns[np.isnan(values).all(axis=1)].tolist()
         self.fill_ = np.full(len(values), np.nan)
         if self.impute is not None:
@@ -136,6 +140,19 @@ class TableEncoder:
                     f"{describe_cell(frame.iloc[:, j], row)}, {reason}, so it looks "
                     "like an ID. Drop it, or name it in `group=`. If it is a "
                     "measurement, divide it by 1,000, into larger units."
+                )
+
+    def _refuse_codes(self, frame: pd.DataFrame, values: np.ndarray) -> None:
+        # Among thousands of genes, some would hold such a number by chance.
+        for j, name in enumerate(self.inputs_ if len(values) <= _CLINICAL else ()):
+            if name not in self.categories_ and (code := missing_code(values[j])):
+                rows = frame.index[values[j] == code]
+                raise DataError(
+                    f"Column {name!r} is {code} for {listing(rows, 5)}, far from its "
+                    "other values, so that looks like a code for a missing value. "
+                    f"Empty those cells, or pass missing={{{name!r}: [{code}]}} (in a "
+                    f"command, --missing {name}={code}). If it is a measurement, give "
+                    "the column in another unit."
                 )
 
     def _name_terms(self) -> None:

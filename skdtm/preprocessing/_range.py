@@ -8,6 +8,7 @@ import pandas as pd
 Limits = dict[str, list[float]]
 
 _FEWEST, _MANY, _STEP = 10, 100, 1.5
+_CODES = (99, 999, 9999, 88, 888, 8888, 777, 997, 998, -9, -99, -999, -9999)
 
 
 def learn_limits(
@@ -105,3 +106,15 @@ def _without_outliers(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
 
 def _is_near(value: float, end: float, other_end: float) -> bool:
     return abs(value - end) <= abs(end - other_end)
+
+
+def missing_code(values: np.ndarray) -> float | None:
+    """Find a code such as 999 that patients share, far from a column's other values."""
+    others = values[np.isfinite(values) & ~np.isin(values, _CODES)]
+    if len(others) < _FEWEST or (low := others.min()) == (high := others.max()):
+        return None
+    for code in _CODES:
+        gap = max(code - high, low - code)
+        if gap > high - low and np.count_nonzero(values == code) > 1:
+            return code
+    return None

@@ -2,6 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from skdtm import DTMClassifier
+from skdtm.exceptions import DataError
 from skdtm.preprocessing import beyond_limits, learn_limits
 
 
@@ -60,3 +62,18 @@ def test_genes_count_together():
     ((row, _, reason),) = beyond_limits(new, limits, list(genes))
     assert row == 1
     assert "one of 200" in reason
+
+
+@pytest.mark.parametrize(("code", "n_coded"), [(999, 12), (99, 2), (-99, 40)])
+def test_a_code_that_patients_share_is_no_measurement(code, n_coded):
+    random = np.random.default_rng(0)
+    X = pd.DataFrame(
+        {"nihss": random.integers(0, 30, 130), "age": np.arange(130) % 60 + 40}
+    )
+    X.loc[: n_coded - 1, "nihss"], y = code, np.arange(130) % 2
+    with pytest.raises(DataError, match=f"'nihss' is {code} for 0, 1.*--missing"):
+        DTMClassifier().fit(X, y)
+    # Two patients are 99 years old.
+    assert (
+        DTMClassifier(missing={"nihss": [code]}).fit(X, y).summary()["se"].min() > 0.005
+    )
