@@ -279,7 +279,7 @@ class Patients:
         try:
             yield
         except ScanError as error:
-            self._problems[row, column] = str(error)
+            self._problems.setdefault((row, column), str(error))  # the first cause
 
 
 @functools.cache

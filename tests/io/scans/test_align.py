@@ -138,6 +138,13 @@ def test_a_head_that_cannot_be_aligned_is_named(heads):
     assert list(caught.value.problems) == [1, 2]
 
 
+def test_a_truncated_head_is_called_so(heads, tmp_path):
+    heads["t1"].to_filename(path := tmp_path / "t1.nii.gz")
+    path.write_bytes(path.read_bytes()[:20_000])
+    with pytest.raises(ScanError, match="truncated"):
+        load(table(t1=path))
+
+
 def test_a_bad_start_is_retried(heads, monkeypatch):
     starts, tried = _register._starts, []
 
