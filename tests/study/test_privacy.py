@@ -15,6 +15,7 @@ import skdtm
 from skdtm import DTMClassifier
 from skdtm.exceptions import DataError
 from skdtm.study import describe_study
+from skdtm.study.results._maps import group_means
 from tests.study.helpers import everything_in
 
 evaluate = partial(skdtm.evaluate, cv=2, n_resamples=10)
@@ -163,3 +164,13 @@ def test_multiple_imputation_is_reported(table, tmp_path):
     assert "multiple imputation" in "".join(describe_study(study))
     text = shared(study, tmp_path)
     assert "come from multiple imputation" in text and "without the outcome" in text
+
+
+def test_a_mean_map_shows_no_lesion_that_few_patients_have():
+    maps = np.zeros((12, 3, 1, 1))
+    maps[:, 0], maps[:2, 1], maps[:8, 2] = 1, 50, 3
+    frame = pd.DataFrame(
+        {"row": range(12), "patient": [0, 0, 1, 1, 2, 2, 3, 3, 4, 5, 6, 7]}
+    )
+    ((_, mean),) = group_means(maps, pd.Series(0, range(12)), frame)
+    assert mean.ravel().tolist() == [1, 0, 0]

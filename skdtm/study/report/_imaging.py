@@ -207,8 +207,8 @@ class Imaging:
                 f"Mean maps of {self.title}",
                 f"Held-out patients' maps by {self.method}, averaged by kind of "
                 f"prediction and shown on {ground}. Warm colours speak for "
-                f"{self.meaning}, cool ones against.{scale} Groups of fewer than "
-                f"{MIN_GROUP} are not shown.",
+                f"{self.meaning}, cool ones against.{scale} Groups and places with "
+                f"fewer than {MIN_GROUP} patients are not shown.",
                 lambda figure: display.plot(kind, figure=figure),
                 size=(WIDE, 1.08 * WIDE * height / width),
             )

@@ -208,7 +208,16 @@ def group_means(
     members = (
         groups.index[groups == g] for g in sorted(sizes.index[sizes >= MIN_GROUP])
     )
-    return [(frame["row"].to_numpy()[own], maps[own].mean(axis=0)) for own in members]
+    rows, patients = frame["row"].to_numpy(), frame["patient"].to_numpy()
+    return [(rows[own], _shared_mean(maps[own], patients[own])) for own in members]
+
+
+def _shared_mean(maps: np.ndarray, patients: np.ndarray) -> np.ndarray:
+    """Average where enough patients have values; a mask's map traces its lesion."""
+    # Interpolation leaves traces beside a lesion.
+    reach = np.abs(maps) > 1e-6 * np.abs(maps).max((1, 2, 3), keepdims=True)
+    counts = sum(reach[patients == each].any(axis=0) for each in np.unique(patients))
+    return maps.mean(axis=0) * (counts >= MIN_GROUP)
 
 
 def _of_each_kind(verdicts: pd.DataFrame, n_rows: int) -> np.ndarray:
