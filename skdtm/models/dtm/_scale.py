@@ -107,7 +107,8 @@ class OutcomeScale:
         low, high = _central_range(values, share, inside)
         # Amounts such as volumes crowd towards zero, and none lies below it.
         crowded = values[0] >= 0 and low < _NEAR_ZERO * (high - low)
-        if auto and several and crowded and len(y) >= _PATIENTS_PER_DEGREE:
+        enough = len(np.unique(patients)) >= _PATIENTS_PER_DEGREE
+        if auto and several and crowded and enough:
             floor = max(floor, 0.0)
         step = _step(values, (high - low) / _MAX_STEPS) if several else 0.0
         origin = round(values[0] / step % 1, 3) % 1 * step if step else 0.0
