@@ -20,7 +20,7 @@ from skdtm.models.exact._estimates import find_gaps
 from skdtm.models.exact._imputation import impute
 from skdtm.models.exact._scores import network_scores, standardised
 from skdtm.models.exact._terms import LinearTerms, coefficients
-from skdtm.models.frozen._terms import adjustment, fit_readout
+from skdtm.models.frozen._terms import fit_readout
 from skdtm.nn import log_likelihood
 from skdtm.preprocessing import as_frame, require_target
 
@@ -231,12 +231,10 @@ class LinearTermsMixin:
         if self.image is None:
             X = X.drop(columns=[name for name in X if is_scan_column(X[name])])
         model, cohort = clone(self)._prepared(X, y, groups)
-        if model.linear_.has_ratios(cohort):
-            cohort.adjustment = adjustment(cohort, model.linear_.nonlinear)
         # A frozen backbone's scores hold nothing that its features do not.
         scores = np.asarray(scores) * (not cohort.described)
-        scores = standardised(scores, np.asarray(folds))
-        model.linear_.estimate(cohort, self.n_imputations, scores)
+        scoring = partial(standardised, scores, np.asarray(folds))
+        model.linear_.estimate(cohort, self.n_imputations, scoring)
         return model.linear_.summary(model.encoder_.terms_, model._ratio(), level)
 
     @available_if(has_likelihood)

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -159,12 +160,9 @@ class LinearTerms:
         n_imputations: int,
     ) -> None:
         """Estimate the terms beside a network, of which they use held-out scores."""
-        scores = cohort.scores
-        if self.has_ratios(cohort):
-            cohort.adjustment = adjustment(cohort, self.nonlinear)
-            if cross_fit:
-                scores = cross_fitted_scores(cohort, train, cross_fit, fraction)
-        self.estimate(cohort, n_imputations, scores)
+        anew = partial(cross_fitted_scores, cohort, train, cross_fit, fraction)
+        scoring = anew if cross_fit else lambda: cohort.scores
+        self.estimate(cohort, n_imputations, scoring)
         self._remember(cohort, {})
 
     def has_ratios(self, cohort: TrainingCohort) -> bool:
@@ -175,16 +173,15 @@ class LinearTerms:
         self,
         cohort: TrainingCohort,
         n_imputations: int,
-        scores: np.ndarray | None = None,
+        scoring: Callable[[], np.ndarray | None] | None = None,
         fit: LinearFit | None = None,
     ) -> None:
-        """Set `estimates` from exact fits, adjusted for any held-out scores.
+        """Set `estimates` from exact fits, adjusted for any network.
 
-        `fit` is that of the cohort's solver, if it is at hand.
+        `scoring` gives its held-out scores. That may train networks, so it is called
+        only if a ratio needs them. `fit` is that of the cohort's solver, if at hand.
         """
         encoder, solver = cohort.encoder, ratio_solver(cohort)
-        if not self.has_ratios(cohort):
-            cohort.adjustment = None
         columns = np.array(encoder.columns_)
         missing = encoder.missing(cohort.frame)
         gaps = None if solver is None else find_gaps(solver, missing, columns)
@@ -192,7 +189,11 @@ class LinearTerms:
         if solver is None or gaps is None or (gaps and not n_imputations):
             self.estimates = np.full((4, len(columns)), np.nan)
             return
-        fit = fit if solver is cohort.solver else None
+        fit, scores = fit if solver is cohort.solver else None, None
+        if not self.has_ratios(cohort):
+            cohort.adjustment = None
+        elif scoring is not None:
+            cohort.adjustment, scores = adjustment(cohort, self.nonlinear), scoring()
         if cohort.adjustment is not None:
             self.methods.append(_ADJUSTED)
         self.estimates = estimate(solver, cohort, scores, gaps, n_imputations, fit)

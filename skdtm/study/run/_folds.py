@@ -40,7 +40,7 @@ Tasks = dict[int, tuple[Candidate, Fold]]
 Finished = Iterator[tuple[int, dict[str, Any]]]
 
 _SLOW = 1  # second; a quicker fold is not worth sending anywhere
-_STEADY = 20  # seconds; in a quicker first fold, one-off imports count too much
+_STEADY = 10  # seconds; in a quicker first fold, one-off imports count too much
 _NOTE = (
     "Each file is one finished fold of one model, named by a digest of its data and\n"
     "settings. They let a study resume. They hold patients' predictions, and may be\n"

@@ -19,7 +19,7 @@ from skdtm.models import NetworkEstimator
 from skdtm.study.plan._candidates import Candidate
 from skdtm.study.run._fingerprint import UnpinnedError, fingerprint
 
-_IMPORT_SECONDS = 6  # what a new process spends on torch and the rest
+_IMPORT_SECONDS = 4  # what a new process spends on torch and the rest
 _IDLE_SECONDS = 20  # then it gives its memory back
 _MEMORY_SHARE = 0.75  # of what is free
 

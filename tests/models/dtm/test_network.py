@@ -18,6 +18,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 from skorch.callbacks import Callback, EarlyStopping
 
 from skdtm import DTMClassifier
+from skdtm._training import TrainingNet
 from skdtm.datasets import make_stroke_cohort
 from skdtm.exceptions import DataError, TrainingError
 from skdtm.io import scan_column
@@ -408,3 +409,17 @@ def test_blank_scans_teach_nothing(data):
     summary = small(cross_fit=2).fit(blank, y).summary()
     exact = DTMClassifier().fit(X[["age", "nihss"]], y).summary()
     np.testing.assert_allclose(summary["coef"], exact["coef"], atol=1e-6)
+
+
+def test_no_network_is_cross_fitted_for_ratios_that_stay_blank(data, monkeypatch):
+    X, y = data
+    X = X.assign(age=X["age"].mask(np.arange(len(X)) % 5 == 0))
+    trained, train = [], TrainingNet.train
+    monkeypatch.setattr(
+        TrainingNet, "train", lambda *args: trained.append(1) or train(*args)
+    )
+    model = small(cross_fit=2, n_imputations=0, n_members=1).fit(X, y)
+    assert len(trained) == 1
+    assert model.summary().isna().all(axis=None)
+    assert model.set_params(n_imputations=2).fit(X, y).summary().notna().all(axis=None)
+    assert len(trained) == 1 + 3
