@@ -20,7 +20,7 @@ __all__ = ["Augment"]
 
 _AXES = {"LR": 0, "RL": 0, "AP": 1, "PA": 1, "IS": 2, "SI": 2}
 _LIMITS = {"zoom": 0.5, "shift": 0.5, "rotation": 180, "probability": 1}
-_VOXELS_PER_THREAD = 2**15
+_VOXELS_PER_THREAD = 2**16
 
 
 @dataclass(frozen=True)

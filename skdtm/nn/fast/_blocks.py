@@ -1,8 +1,8 @@
 """Convolution, max pooling and ReLU on the CPU, without the work that adds nothing.
 
 A convolution's output is eight times what pooling keeps, and here it never leaves the
-registers. The backward pass visits only the maxima. And where a scan does not change
-along its first axis, as in the background of a mask, a window repeats the one before.
+registers. The backward pass visits only the maxima. And a window that repeats an
+earlier one, as in the background of a mask, is copied.
 """
 
 import math
@@ -18,6 +18,7 @@ from torch.autograd.function import once_differentiable
 
 from skdtm.nn.fast._lanes import LANES
 from skdtm.nn.fast._layout import Filters, Layout, windows, zeros
+from skdtm.nn.fast._repeats import find_repeats, mark
 from skdtm.nn.fast._threads import one_thread, spread
 from skdtm.nn.fast._windows import backward, forward
 
@@ -44,12 +45,15 @@ def in_pieces(volume: Tensor) -> int:
 
 @dataclass
 class Step:
-    """One block at work on some scans, with what its backward pass needs."""
+    """One block at work on some scans, with what its backward pass needs.
+
+    `origins` holds the position of the output that each window repeats, or zero.
+    """
 
     filters: Filters
     source: Layout
     volume: np.ndarray
-    repeats: np.ndarray
+    origins: np.ndarray
 
     def __post_init__(self) -> None:
         # The loops check no bounds.
@@ -64,13 +68,13 @@ class Step:
         self.windows = windows(self.source, self.filters.n)
         self.result = self.source.pooled(self.filters.n)
         self.output = self.result.zeros()
-        self.places = np.zeros(self.repeats.size * self.filters.n + LANES, np.uint8)
+        self.places = np.zeros(self.origins.size * self.filters.n + LANES, np.uint8)
 
     def forward(self) -> None:
         """Fill in the output."""
         weights = self.filters.across, self.filters.bias
         forward(
-            self.windows, self.repeats, self.volume, *weights, self.output, self.places
+            self.windows, self.origins, self.volume, *weights, self.output, self.places
         )
 
     def backward(
@@ -83,7 +87,7 @@ class Step:
             zeros(self.filters.n),
         )
         saved = self.volume, self.filters.along, self.output, self.places
-        backward(self.windows, self.repeats, *saved, d_output, *gradients)
+        backward(self.windows, self.origins, *saved, d_output, *gradients)
         return gradients
 
 
@@ -121,13 +125,10 @@ class _FusedBlocks(torch.autograd.Function):
 
 def _forward(blocks: Sequence[Filters], volume: Tensor, skip: bool) -> list[Step]:
     layout, steps = Layout.of(volume), []
-    flat, same = layout.pack(volume), np.zeros((layout.n, *layout.size), bool)
-    if skip:
-        voxels = volume.numpy()
-        (voxels[:, :, 1:] == voxels[:, :, :-1]).all(axis=1, out=same[:, 1:])
+    flat, marks = layout.pack(volume), mark(volume.numpy(), skip)
     for filters in blocks:
-        same = _repeating(same)
-        steps.append(step := Step(filters, layout, flat, same.flatten()))
+        marks, origins = find_repeats(marks, windows(layout, filters.n).ends)
+        steps.append(step := Step(filters, layout, flat, origins))
         step.forward()
         layout, flat = step.result, step.output
     return steps
@@ -142,21 +143,3 @@ def _backward(
         flat, *own = step.backward(flat, of_volume or step is not steps[0], of_weights)
         gradients = own + gradients
     return [steps[0].source.view(flat) if of_volume else None, *gradients]
-
-
-def _repeating(same: np.ndarray) -> np.ndarray:
-    """Given the voxels that repeat the one before, find the windows that do.
-
-    A window reads four voxels along each axis; the one before starts two earlier.
-    """
-    if np.count_nonzero(same) < same.size / 8:  # too few to repay the search
-        return np.zeros((len(same), *((s + 1) // 2 for s in same.shape[1:])), bool)
-    for axis, size in enumerate(same.shape[1:], start=1):
-        lines, before = same.swapaxes(0, axis), 2 if axis == 1 else 1
-        # The rim beside a scan repeats itself; that at its ends differs from the scan.
-        shape = (before + size + 2, *lines.shape[1:])
-        padded = np.full_like(lines, axis > 1, shape=shape)
-        padded[before:-2] = lines
-        voxels = (padded[i : i + size : 2] for i in range(before + 3))
-        same = reduce(np.logical_and, voxels).swapaxes(0, axis)
-    return same

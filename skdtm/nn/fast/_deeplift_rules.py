@@ -46,7 +46,7 @@ class _DeepLift(torch.autograd.Function):
             pair = layout.pack(piece), layout.pack(scan)
             for filters in blocks:
                 at = windows(layout, filters.n)
-                step = Step(filters, layout, pair[0], np.zeros(len(at.ends), bool))
+                step = Step(filters, layout, pair[0], np.zeros_like(at.ends))
                 layout, weights = step.result, (filters.across, filters.bias)
                 inputs, pair = pair, (layout.zeros(), layout.zeros())
                 # The factor stands in for the output: where it is zero, nothing passes.

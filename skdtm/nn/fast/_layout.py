@@ -79,7 +79,6 @@ def windows(source: Layout, filters: int) -> Windows:
         rows=tuple(int(source.position(0, *row, 0)) for row in rows),
         span=3 * source.channels,
         filters=filters,
-        plane=math.prod(result.shape[2:]),
     )
 
 
@@ -91,12 +90,9 @@ class Filters:
         self.rows = weight.detach().movedim(1, -1).flatten(-2).flatten(1, -2)
         padded = F.pad(bias.detach(), (0, LANES))
         self.bias = F.pad(padded, (0, LANES), value=-math.inf).numpy()
-
-    @cached_property
-    def across(self) -> np.ndarray:
-        """Vectors that run across filters, for the forward pass."""
+        # Vectors that run across filters, for the forward pass.
         padded = F.pad(self.rows.flatten(1), (0, 0, 0, -self.n % LANES))
-        return padded.unflatten(0, (-1, LANES)).mT.flatten().numpy()
+        self.across = padded.unflatten(0, (-1, LANES)).mT.flatten().numpy()
 
     @cached_property
     def along(self) -> np.ndarray:

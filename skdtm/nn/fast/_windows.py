@@ -26,7 +26,6 @@ class Windows(NamedTuple):
     rows: tuple[int, ...]  # the kernel's rows of three voxels, from a corner
     span: int  # the numbers in such a row
     filters: int
-    plane: int  # from an output back to the one before it along the first axis
 
 
 @numba.njit(inline="always")
@@ -34,41 +33,41 @@ def convolve_window(
     at: Windows, window: int, f: int, volume: ndarray, weight: ndarray, bias: ndarray
 ) -> Any:
     """Give each corner's response to the filters from `f` on."""
-    corners, rows = at.corners, at.rows
-    sums, w = registers(corners), f * len(rows) * at.span
-
+    corners, rows, inside = at.corners, at.rows, at.inside[window]
+    sums = registers(corners)
+    # Where a scan ends halfway through a window, the kernel's last third meets the rim.
+    span = at.span if inside >> 1 & 1 else at.span // 3 * 2
     for row in range(len(rows)):
+        if (row % 3 == 2 and not inside >> 2 & 1) or (row > 5 and not inside >> 4 & 1):
+            continue
         first = at.starts[window] + rows[row]
-        for x in range(first, first + at.span):
+        w = (f * len(rows) + row * LANES) * at.span
+        for x in range(first, first + span):
             for c in range(len(corners)):
                 add_product(sums, c * LANES, volume, x + corners[c], weight, w)
             w += LANES
     for c in range(len(corners)):
         # The bias ends in minus infinity, which keeps a corner from winning.
-        add(
-            sums,
-            c * LANES,
-            bias,
-            f if at.inside[window] >> c & 1 else len(bias) - LANES,
-        )
+        add(sums, c * LANES, bias, f if inside >> c & 1 else len(bias) - LANES)
     return sums
 
 
 @kernel
 def forward(
     at: Windows,
-    repeats: ndarray,
+    origins: ndarray,
     volume: ndarray,
     weight: ndarray,
     bias: ndarray,
     output: ndarray,
     places: ndarray,
 ) -> None:
-    """Write each window's maxima and their corners; or, if it repeats, copy them."""
+    """Write each window's maxima and their corners; or copy those at its origin."""
     for window, end in enumerate(at.ends):
-        if repeats[window]:
-            for i in range(end, end + at.filters):
-                output[uintp(i)] = output[uintp(i - at.plane)]
+        origin = origins[window]
+        if origin:
+            for f in range(at.filters):
+                output[uintp(end + f)] = output[uintp(origin + f)]
             continue
         for f in range(0, at.filters, LANES):
             sums = convolve_window(at, window, f, volume, weight, bias)
@@ -78,7 +77,7 @@ def forward(
 @kernel
 def backward(
     at: Windows,
-    repeats: ndarray,
+    origins: ndarray,
     volume: ndarray,
     weight: ndarray,
     output: ndarray,
@@ -93,13 +92,14 @@ def backward(
     Only a maximum above zero passes anything back: about one voxel in sixteen.
     Positions are unsigned, or numba would test each for counting from the end.
     """
-    starts, ends, _, corners, rows, span, filters, plane = at
+    starts, ends, _, corners, rows, span, filters = at
     for window in range(len(ends) - 1, -1, -1):
-        if repeats[window]:
-            for i in range(ends[window], ends[window] + filters):
-                d_output[uintp(i - plane)] += d_output[uintp(i)]
+        origin = origins[window]
+        if origin:
+            for f in range(filters):
+                d_output[uintp(origin + f)] += d_output[uintp(ends[window] + f)]
 
-    computed, offsets = np.flatnonzero(~repeats), np.array(corners)
+    computed, offsets = np.flatnonzero(origins == 0), np.array(corners)
     sources, factors = np.empty(_RUN, np.intp), np.empty(_RUN, np.float32)
     for run in range(0, len(computed), _RUN):
         w = 0

@@ -31,6 +31,12 @@ def assert_equals_plain_path(backbone, image, of_image):
     torch.testing.assert_close(fused, expected, rtol=1e-4, atol=1e-5)
 
 
+def skipped(backbone, image):
+    weights = list(backbone.parameters())
+    blocks = list(map(_blocks.Filters, weights[::2], weights[1::2]))
+    return [(step.origins > 0).mean() for step in _blocks._forward(blocks, image, True)]
+
+
 @pytest.mark.parametrize("of_image", [False, True])
 @pytest.mark.parametrize("voxels", [1, 2**15])
 @pytest.mark.parametrize(("shape", "filters", "conv"), CASES)
@@ -53,10 +59,19 @@ def test_skipping_the_background_misses_no_voxel(build, size, background):
     image[i, i % 2, i, i % size[1], i % size[2]] = 3
     assert_equals_plain_path(backbone, image, of_image=False)
 
-    weights = list(backbone.parameters())
-    blocks = list(map(_blocks.Filters, weights[::2], weights[1::2]))
-    skipped = [step.repeats.mean() for step in _blocks._forward(blocks, image, True)]
-    assert skipped[0] > 0.8 and skipped[2] > 0.1
+    shares = skipped(backbone, image)
+    assert shares[0] > 0.8 and shares[2] > 0.1
+
+
+@pytest.mark.parametrize("size", [(5, 24, 4), (4, 6, 23), (3, 22, 1)])
+def test_scans_share_their_blank_places_and_miss_no_voxel(build, size):
+    # These are too short along the first axis for a scan to repeat itself.
+    n = max(size)
+    backbone, image = build((n, 2, *size), (5, 20, 4))
+    image[:], i = 0, torch.randperm(n, generator=torch.Generator().manual_seed(0))
+    image[torch.arange(n), i % 2, i % size[0], i % size[1], i % size[2]] = 3
+    assert_equals_plain_path(backbone, image, of_image=False)
+    assert skipped(backbone, image)[1] > 0.4
 
 
 def test_a_weight_that_diverged_shows_in_the_features(build):
