@@ -99,6 +99,10 @@ def predict_latents(networks: Sequence[Network], rows: Rows, batch_size: int) ->
     if rows.scans is None and "image" not in rows.inputs:
         values_per_row = sum(math.prod(x.shape[1:]) for x in rows.inputs.values())
         batch_size = max(batch_size, 2**15 // max(values_per_row, 8))
+    elif (
+        rows.scans is not None
+    ):  # small scans go together, up to the size of a full one
+        batch_size = max(batch_size, 2**19 // math.prod(rows.scans.shape[1:]))
     batches = (
         rows.batch(index)[0] for index in torch.arange(len(rows)).split(batch_size)
     )

@@ -13,11 +13,12 @@ import torch
 from torch import Tensor
 
 from skdtm.models.frozen._features import Features
-from skdtm.nn import WHOLE
+from skdtm.nn import WHOLE, spread
 
 _LANDMARKS = 1500  # patients who span the fit; beyond them its cost is linear
 _MAX_RANK = 600
 _FEWEST = 5
+_CACHED = 512  # features whose squares need no second copy of the whole
 _KEPT = 0.995  # of the variance that the blocks are expected to explain
 # The weights' maximum is noisy; a few steps from equal ones stop short of it.
 _STEPS = 6
@@ -57,7 +58,8 @@ class Kernels:
             # The weights are a blend of the scans, in which a few could be made out.
             n_scans = len(features.values.sum(1)[features.has].unique())
             values[~features.has | (n_scans < _FEWEST)] = 0
-            scale, sizes = _scales(share @ values.square(), center, features)
+            variance = [share @ x.square() for x in values.split(_CACHED, dim=1)]
+            scale, sizes = _scales(torch.cat(variance), center, features)
             self.centers.append(center)
             self.scales.append(scale)
             self.blocks += values.mul_(scale).split(sizes, dim=1)
@@ -65,7 +67,7 @@ class Kernels:
         self.spanning = [
             x[self.landmarks] if n_rows > _LANDMARKS else x for x in self.blocks
         ]
-        self.grams = torch.stack([x @ x.T for x in self.spanning])
+        self.grams = torch.stack([*spread(lambda x: x @ x.T, self.spanning)])
 
     def basis(self, response: Tensor, table: Tensor) -> Basis:
         """Weigh the blocks by what they explain of a `response` beside the `table`."""
