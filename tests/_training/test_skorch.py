@@ -198,7 +198,8 @@ def test_other_callbacks_do_as_in_skorch(tmp_path, capsys):
         TrainEndCheckpoint(dirname=tmp_path),
         LRScheduler("StepLR", step_size=1),
     ]
-    settings = {"cross_fit": 2, "callbacks__LRScheduler__gamma": 0.5}
+    settings = {"cross_fit": 2, "n_imputations": 2}
+    settings["callbacks__LRScheduler__gamma"] = 0.5
     fit("DTMClassifier", callbacks=callbacks, **settings)
     assert "accuracy" in capsys.readouterr().out
     assert len(list(tmp_path.glob("*params.pt"))) == 3
