@@ -12,7 +12,7 @@ from torch import Tensor
 
 from skdtm._training._device import repeatable, without_tf32
 from skdtm.io import ScanStack
-from skdtm.nn import Network
+from skdtm.nn import ConvBackbone, Network
 
 Tensors = dict[str, Tensor]
 
@@ -99,9 +99,8 @@ def predict_latents(networks: Sequence[Network], rows: Rows, batch_size: int) ->
     if rows.scans is None and "image" not in rows.inputs:
         values_per_row = sum(math.prod(x.shape[1:]) for x in rows.inputs.values())
         batch_size = max(batch_size, 2**15 // max(values_per_row, 8))
-    elif (
-        rows.scans is not None
-    ):  # small scans go together, up to the size of a full one
+    elif rows.scans is not None and isinstance(networks[0].backbone, ConvBackbone):
+        # Small scans go together, in about the memory of one at 128 x 128 x 28.
         batch_size = max(batch_size, 2**19 // math.prod(rows.scans.shape[1:]))
     batches = (
         rows.batch(index)[0] for index in torch.arange(len(rows)).split(batch_size)

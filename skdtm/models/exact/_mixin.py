@@ -233,8 +233,8 @@ class LinearTermsMixin:
         model, cohort = clone(self)._prepared(X, y, groups)
         # A frozen backbone's scores hold nothing that its features do not.
         scores = np.asarray(scores) * (not cohort.described)
-        scoring = partial(standardised, scores, np.asarray(folds))
-        model.linear_.estimate(cohort, self.n_imputations, scoring)
+        scores = standardised(scores, np.asarray(folds))
+        model.linear_.estimate(cohort, self.n_imputations, lambda: scores)
         return model.linear_.summary(model.encoder_.terms_, model._ratio(), level)
 
     @available_if(has_likelihood)

@@ -176,10 +176,10 @@ class LinearTerms:
         scoring: Callable[[], np.ndarray | None] | None = None,
         fit: LinearFit | None = None,
     ) -> None:
-        """Set `estimates` from exact fits, adjusted for any network.
+        """Set `estimates` from exact fits; `fit` is the cohort's own, if at hand.
 
-        `scoring` gives its held-out scores. That may train networks, so it is called
-        only if a ratio needs them. `fit` is that of the cohort's solver, if at hand.
+        With `scoring`, they adjust for fixed features and for the held-out scores that
+        it gives. That may train networks, so it is called only if a ratio needs them.
         """
         encoder, solver = cohort.encoder, ratio_solver(cohort)
         columns = np.array(encoder.columns_)

@@ -18,7 +18,7 @@ from skdtm.nn import WHOLE, spread
 _LANDMARKS = 1500  # patients who span the fit; beyond them its cost is linear
 _MAX_RANK = 600
 _FEWEST = 5
-_CACHED = 512  # features whose squares need no second copy of the whole
+_SQUARED = 512  # features at a time, which spares a second copy of them all
 _KEPT = 0.995  # of the variance that the blocks are expected to explain
 # The weights' maximum is noisy; a few steps from equal ones stop short of it.
 _STEPS = 6
@@ -58,7 +58,7 @@ class Kernels:
             # The weights are a blend of the scans, in which a few could be made out.
             n_scans = len(features.values.sum(1)[features.has].unique())
             values[~features.has | (n_scans < _FEWEST)] = 0
-            variance = [share @ x.square() for x in values.split(_CACHED, dim=1)]
+            variance = [share @ x.square() for x in values.split(_SQUARED, dim=1)]
             scale, sizes = _scales(torch.cat(variance), center, features)
             self.centers.append(center)
             self.scales.append(scale)

@@ -14,7 +14,10 @@ _SAME, _BLANK = uint8(1), uint8(2)
 
 
 def mark(voxels: ndarray, wanted: bool) -> ndarray:
-    """Mark the voxels that repeat, and the blank ones, in an array (n, x, y, z)."""
+    """Mark the repeating and the blank voxels of 2D or 3D scans, if that is `wanted`.
+
+    The marks have the shape (n, x, y, z), without the channels.
+    """
     marks = np.zeros_like(voxels[:, 0], uint8, order="C")
     if wanted:
         marks += _BLANK * (voxels == 0).all(axis=1)
@@ -48,13 +51,15 @@ def find_repeats(marks: ndarray, ends: ndarray) -> tuple[ndarray, ndarray]:
 
 @numba.njit
 def _halve(marks: ndarray, rim: np.uint8) -> ndarray:
-    """Keep the marks that a window's four voxels along the middle axis all have."""
+    """Keep the marks that all voxels of a window have, along the middle axis."""
     lines, size, width = marks.shape
     shared = np.full((lines, (size + 1) // 2, width), _BLANK | _SAME, uint8)
+    # A window reads four voxels. Only the first axis has a rim that does not repeat,
+    # and there a fifth voxel counts: the window before starts two voxels earlier.
+    back = 1 if rim & _SAME else 2
     for line in range(lines):
         for window in range(shared.shape[1]):
-            # Along the first axis, the window before it starts two voxels earlier.
-            for i in range(2 * window - (1 if rim & _SAME else 2), 2 * window + 3):
+            for i in range(2 * window - back, 2 * window + 3):
                 spared = _BLANK if i < 2 * window - 1 else uint8(0)
                 for k in range(width):
                     own = marks[line, i, k] if 0 <= i < size else rim

@@ -36,6 +36,7 @@ def convolve_window(
     corners, rows, inside = at.corners, at.rows, at.inside[window]
     sums = registers(corners)
     # Where a scan ends halfway through a window, the kernel's last third meets the rim.
+    # Corners 1, 2 and 4 lie one voxel on, from the last axis to the first.
     span = at.span if inside >> 1 & 1 else at.span // 3 * 2
     for row in range(len(rows)):
         if (row % 3 == 2 and not inside >> 2 & 1) or (row > 5 and not inside >> 4 & 1):

@@ -423,3 +423,12 @@ def test_no_network_is_cross_fitted_for_ratios_that_stay_blank(data, monkeypatch
     assert model.summary().isna().all(axis=None)
     assert model.set_params(n_imputations=2).fit(X, y).summary().notna().all(axis=None)
     assert len(trained) == 1 + 3
+
+
+def test_batch_size_limits_what_a_users_backbone_is_given(data):
+    model = small(backbone=torch.nn.Conv3d(1, 2, 1), batch_size=3, max_epochs=1)
+    sizes = []
+    backbone = model.fit(*data).nets_[0].module_.backbone
+    backbone.register_forward_pre_hook(lambda _, given: sizes.append(len(given[0])))
+    model.predict_proba(data[0])
+    assert max(sizes) == 3
