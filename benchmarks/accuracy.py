@@ -204,7 +204,7 @@ def main():
         study = evaluate(
             **given, **settings, cv=5, n_jobs=args.jobs, explainer=None, verbose=False
         )
-        print(f"\n{name}: {len(given['y'])} patients; changes are from {against!r}")
+        print(f"\n{name}: {len(given['y'])} rows; changes are from {against!r}")
         show(study, against, metrics)
 
 

@@ -78,7 +78,7 @@ def run_folds(
     # Baselines take next to no time, and would make the time left swing.
     counted = [candidate.role == "model" for candidate, _ in tasks]
     warned = set()
-    with tqdm(
+    progress = tqdm(
         desc="Fitting folds",
         total=sum(counted),
         initial=sum(counted[i] for i in done),
@@ -86,7 +86,10 @@ def run_folds(
         smoothing=0,
         delay=3,
         disable=not verbose,
-    ) as progress:
+    )
+    with progress, warnings.catch_warnings():
+        # joblib takes a cache of scans for a leak, and replaces the worker at no loss.
+        warnings.filterwarnings("ignore", "A worker stopped while some jobs")
         for i, result in finished:
             for text, category in result.pop("warnings"):
                 if text not in warned:
