@@ -88,7 +88,9 @@ def race(title, X, y, shape, epochs, cv=None):
     splits = list(cv.split(X, y)) if cv else [(np.arange(len(X)), some[:0])]
     peer = partial(stock, X, y, shape, epochs, splits)
     peers = {"stock": partial(peer, False)}
-    if args.device != "cpu" or torch.cpu.get_capabilities().get("avx512_bf16"):
+    # A processor that is held to AVX2 still lists bfloat16, but would emulate it.
+    wide = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    if args.device != "cpu" or (wide and torch.cpu.get_capabilities()["avx512_bf16"]):
         peers["channels-last, bfloat16"] = partial(peer, True)
     size = f"{len(X)} {title} at {'×'.join(map(str, shape))}, {epochs} epochs"
     results = compare(size, ours, peers, agree=np.equal)
