@@ -54,22 +54,22 @@ def stock(X, y, shape, splits):
     return scores
 
 
-def decoder(X, y, shape, splits):
+def decoder(X, y, shape, splits, **settings):
     images = [nib.Nifti1Image(x[0].numpy(), np.eye(4)) for x in read(X, shape)]
     everywhere, scores = nib.Nifti1Image(np.ones(shape), np.eye(4)), np.zeros(len(y))
     for train, test in splits:
         with warnings.catch_warnings(action="ignore"):
-            model = Decoder(mask=everywhere)
+            model = Decoder(mask=everywhere, **settings)
             model.fit([images[i] for i in train], y.to_numpy(int)[train])
             scores[test] = model.decision_function([images[i] for i in test]).ravel()
     return scores
 
 
-def race(title, X, y, shape):
+def race(title, X, y, shape, **settings):
     X, y = (x[:: len(y) // 50 if args.small else 1] for x in (X, y))
     splits = list(StratifiedKFold(5, shuffle=True, random_state=args.seed).split(X, y))
     ours(X[:30], y[:30], shape, 2)  # which takes one-off imports out of the timing
-    peers = {"nilearn's Decoder": partial(decoder, X, y, shape, splits)}
+    peers = {"nilearn's Decoder": partial(decoder, X, y, shape, splits, **settings)}
     if args.epochs:
         peers["MONAI's stock loop"] = partial(stock, X, y, shape, splits)
     targets = {"nilearn's Decoder": 2, "MONAI's stock loop": 50}
@@ -88,4 +88,5 @@ if __name__ == "__main__":
     heads, age = ixi()
     race("IXI, age of 50 or more", heads, age >= 50, (32, 40, 32))
     masks, mrs = soop_outcome()
-    race("SOOP masks, mRS > 2", masks[["lesion"]], mrs > 2, (20, 24, 17))
+    # With its ten inner folds, the Decoder would take over twenty minutes here.
+    race("SOOP masks, mRS > 2", masks[["lesion"]], mrs > 2, (20, 24, 17), cv=3)
