@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.ensemble import BaggingClassifier, StackingClassifier, VotingClassifier
 from sklearn.preprocessing import LabelEncoder
 
 from skdtm.exceptions import DataError, listing
 from skdtm.io import is_number
 
 _MAX_CLASSES = 20  # more different numbers than this are a measurement
+_CODERS = (LabelEncoder, BaggingClassifier, StackingClassifier, VotingClassifier)
 _CUT = re.compile(r"\s*([<>]=?)\s*(.+?)\s*")
 _SIGNS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
@@ -29,23 +31,25 @@ def ordinal_ranks(labels: np.ndarray, declared: Sequence[Any] | None) -> np.ndar
         labels.dtype.kind == "i" and labels[0] >= 0 and labels[-1] == len(places) - 1
     )
     if coded and not places.keys() >= set(labels.tolist()):
-        # cross_val_predict has replaced each label by its place in sorted order.
+        # scikit-learn has replaced each label by its place in sorted order.
         labels = np.array(sorted(places), dtype=object)[labels]
     require_declared(labels, declared)
     return np.argsort(np.argsort([places[label] for label in labels.tolist()]))
 
 
 def words_behind(labels: np.ndarray) -> np.ndarray:
-    """Give the words that a running `cross_val_predict` has numbered, or the labels.
+    """Give the words that a caller in scikit-learn has numbered, or the labels.
 
     It numbers them by the alphabet, whatever their order, and tells `fit` nothing.
     """
     frame = inspect.currentframe() if labels.dtype.kind == "i" else None
-    while frame and frame.f_code.co_name != "cross_val_predict":
+    while frame:
+        if frame.f_globals.get("__name__", "").startswith("sklearn."):
+            for value in frame.f_locals.values():
+                words = getattr(value, "classes_", ()) if type(value) in _CODERS else ()
+                if any(isinstance(word, str) for word in words):
+                    return np.asarray(words)
         frame = frame.f_back
-    for value in frame.f_locals.values() if frame else ():
-        if isinstance(value, LabelEncoder) and isinstance(value.classes_[0], str):
-            return value.classes_
     return labels
 
 

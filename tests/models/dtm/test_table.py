@@ -9,6 +9,7 @@ import pytest
 import statsmodels.api as sm
 from imblearn.over_sampling import RandomOverSampler
 from scipy import stats
+from sklearn.ensemble import BaggingClassifier, StackingClassifier, VotingClassifier
 from sklearn.model_selection import KFold, cross_val_predict
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 
@@ -200,6 +201,33 @@ def test_text_labels_follow_classes_even_in_cross_val_predict(data, wrap):
     view = model.view(X, target=">mild")
     risk = view.scalar(view.networks[0](**view.batch([0, 5])), [0, 5]).detach()
     np.testing.assert_allclose(risk, 1 - numeric.predict_cdf(X)[[0, 5], 1])
+
+
+def test_cross_val_predict_cannot_order_words_by_the_alphabet(data):
+    X, y = data
+    words = pd.Categorical(GRADES[y], GRADES, ordered=True)
+    with pytest.raises(DataError, match="order of the classes"):
+        cross_val_predict(DTMClassifier(), X, words, method="predict_proba")
+
+
+@pytest.mark.parametrize(
+    "combine",
+    [
+        lambda x: VotingClassifier([("dtm", x)], voting="soft"),
+        lambda x: StackingClassifier([("dtm", x)], cv=2),
+        lambda x: BaggingClassifier(x, 2, bootstrap=False),
+    ],
+)
+def test_an_ensemble_cannot_order_words_by_the_alphabet(data, combine):
+    X, y = data
+    with pytest.raises(DataError, match="order of the classes"):
+        combine(DTMClassifier()).fit(X, GRADES[y])
+    told = combine(DTMClassifier(classes=list(GRADES))).fit(X, GRADES[y])
+    numbered = combine(DTMClassifier()).fit(X, y)
+    expected = np.sort(DTMClassifier().fit(X, y).coef_.ravel())
+    for model in (told, numbered):
+        found = np.sort(model.estimators_[0].coef_.ravel())
+        np.testing.assert_allclose(found, expected, rtol=1e-4)
 
 
 def test_classes_do_not_name_numeric_codes(data):

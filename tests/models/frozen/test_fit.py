@@ -6,7 +6,6 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss, roc_auc_score
-from sklearn.model_selection import cross_val_predict
 
 from skdtm import (
     DTMClassifier,
@@ -15,7 +14,6 @@ from skdtm import (
     SurvivalCNNRegressor,
     survival_target,
 )
-from skdtm.exceptions import DataError
 from skdtm.io import scan_column
 from skdtm.models._labels import class_bases
 from skdtm.models.exact._ridge import Solver
@@ -158,11 +156,3 @@ def test_the_fusion_model_doubts_its_scan_scores(cohort):
         ).fit(X[["scan"]][:n], y[:n])
         doubt.append(model.predict_uncertainty(X[["scan"]][350:]).epistemic.mean())
     assert doubt[0] > doubt[1] > 0.002
-
-
-def test_cross_val_predict_cannot_order_words_by_the_alphabet(cohort):
-    X, shift, _ = cohort
-    words = ["good", "fair", "poor"]
-    y = pd.Categorical.from_codes(np.digitize(shift, [-1, 1]), words, ordered=True)
-    with pytest.raises(DataError, match="order of the classes fair, good"):
-        cross_val_predict(DTMClassifier(), X[["age"]], y, method="predict_proba")
