@@ -89,6 +89,16 @@ def test_another_sequence_is_refused_and_a_large_stroke_is_not():
     assert list(found.index) == ["p0", "p1"] and "sequence" in found["reason"]["p1"]
 
 
+def test_another_contrast_is_flagged_and_the_lack_of_a_bright_lesion_is_not():
+    rng = np.random.default_rng(0)
+    *strokes, other = (head(rng) * (1 + 0.8 * lesion(rng, 0.25)) for _ in range(31))
+    X = pd.DataFrame({"dwi": [image(scan) for scan in strokes]})
+    model = DTMClassifier("dwi", **QUICK).fit(X, np.arange(30) % 2)
+    new = [image(head(rng)), image(600 * (other / 600) ** 0.3)]
+    found = model.unusual(pd.DataFrame({"dwi": new}))
+    assert list(found.index) == [1] and "another contrast" in found["reason"][1]
+
+
 def test_scans_of_noise_have_no_anatomy_to_differ_from():
     rng = np.random.default_rng(0)
     scans = rng.normal(size=(300, 9, 11, 7))

@@ -237,6 +237,8 @@ class _Case:
             return
         yield abs(self.distance("level", 0.7 if self.keeps_units else 2)), self._scale()
         for name, (least, more, less) in _ODDITIES.items():
+            if name == "contrast" and self.gap("likeness") > 0:
+                continue  # it merely lacks the bright lesion that the others have
             distance = self.distance(name, least)
             if reason := more if distance > 0 else less:
                 yield abs(distance), reason
