@@ -206,7 +206,7 @@ def test_text_labels_follow_classes_even_in_cross_val_predict(data, wrap):
 def test_cross_val_predict_cannot_order_words_by_the_alphabet(data):
     X, y = data
     words = pd.Categorical(GRADES[y], GRADES, ordered=True)
-    with pytest.raises(DataError, match="order of the classes"):
+    with pytest.raises(DataError, match="order of the classes dead, mild"):
         cross_val_predict(DTMClassifier(), X, words, method="predict_proba")
 
 
@@ -220,7 +220,7 @@ def test_cross_val_predict_cannot_order_words_by_the_alphabet(data):
 )
 def test_an_ensemble_cannot_order_words_by_the_alphabet(data, combine):
     X, y = data
-    with pytest.raises(DataError, match="order of the classes"):
+    with pytest.raises(DataError, match="order of the classes dead, mild"):
         combine(DTMClassifier()).fit(X, GRADES[y])
     told = combine(DTMClassifier(classes=list(GRADES))).fit(X, GRADES[y])
     numbered = combine(DTMClassifier()).fit(X, y)
